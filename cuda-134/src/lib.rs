@@ -1,0 +1,1 @@
+//! Safe put, get and reduce between GPUs.

@@ -1,0 +1,3 @@
+//! A simulated CUDA driver.
+
+mod ptx;

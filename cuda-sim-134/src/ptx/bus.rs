@@ -1,0 +1,98 @@
+//! What a running grid can reach outside its own registers, local and shared memory.
+
+/// The start of a range of memory, as an instruction names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// A global address in the launching process.
+    Global(u64),
+    /// An offset in a logical endpoint. `multimem` is the instruction's qualifier.
+    Fabric {
+        id: u32,
+        offset: u64,
+        multimem: bool,
+    },
+}
+
+impl Place {
+    /// The place `bytes` further on. An overflow saturates, and so is out of every range.
+    pub(crate) fn add(self, bytes: u64) -> Self {
+        match self {
+            Self::Global(address) => Self::Global(address.saturating_add(bytes)),
+            Self::Fabric {
+                id,
+                offset,
+                multimem,
+            } => Self::Fabric {
+                id,
+                offset: offset.saturating_add(bytes),
+                multimem,
+            },
+        }
+    }
+}
+
+/// What an instruction is about to do to a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    /// An atomic read-modify-write.
+    Update,
+    /// The counter of a counted fabric operation, which the endpoint must have asked for.
+    Count,
+}
+
+/// Decides the sticky error that the context is left with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    IllegalAddress,
+    MisalignedAddress,
+    /// A protocol rule was broken, or threads wait for something that cannot happen.
+    Undefined,
+    /// The kernel executed `trap`, which is legal and so no violation.
+    Trap,
+}
+
+/// Why a grid stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub(crate) kind: FaultKind,
+    /// The rule's stable name in kebab case, such as `fabric-unbound-range`.
+    pub(crate) rule: &'static str,
+    /// One line with the numbers. The interpreter appends kernel, block, thread and PTX line.
+    pub(crate) detail: String,
+}
+
+/// A fabric operation that loses some or all of its data on the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkError {
+    /// Whether the barrier's report predicate is set.
+    pub(crate) reported: bool,
+}
+
+/// The memory system and the clock, as one GPU of one process sees them.
+///
+/// Every call checks its own range, so memory that goes away under an operation in flight is
+/// caught when the next piece lands.
+pub(crate) trait Bus {
+    /// Checks a whole range when an asynchronous operation on it is issued.
+    fn check(&mut self, place: Place, len: usize, access: Access) -> Result<(), Fault>;
+
+    fn read(&mut self, place: Place, out: &mut [u8]) -> Result<(), Fault>;
+
+    fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault>;
+
+    /// Lets `change` edit `len` bytes atomically.
+    fn update(
+        &mut self,
+        place: Place,
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Fault>;
+
+    /// Asked once for each fabric operation, when it is issued.
+    fn link_error(&mut self) -> Option<LinkError>;
+
+    /// `%globaltimer`, in nanoseconds.
+    fn now(&mut self) -> u64;
+}

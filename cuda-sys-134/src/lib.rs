@@ -1,0 +1,1 @@
+//! Raw bindings to the CUDA 13.4 driver API.

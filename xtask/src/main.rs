@@ -1,0 +1,3 @@
+//! Tasks that need NVIDIA's toolkit.
+
+fn main() {}
