@@ -1,3 +1,7 @@
 //! Tasks that need NVIDIA's toolkit.
 
-fn main() {}
+mod fabric;
+
+fn main() -> std::io::Result<()> {
+    std::fs::write(fabric::HEADER_PATH, fabric::header())
+}
