@@ -1,0 +1,89 @@
+//! A parsed module and its kernels.
+
+use std::sync::Arc;
+
+/// Why a text was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("PTX line {line}: {cause}")]
+pub(crate) struct ParseError {
+    pub(super) line: u32,
+    pub(super) cause: String,
+}
+
+/// The `.target` of a module: `sm_100a` has `sm` 100 and the suffix `a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) sm: u32,
+    pub(crate) suffix: Option<char>,
+}
+
+/// Where a kernel parameter lies in the parameter bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Param {
+    pub(crate) offset: usize,
+    pub(crate) size: usize,
+}
+
+/// A PTX module, decoded and ready to run.
+#[derive(Debug)]
+pub(crate) struct Module {
+    pub(super) version: (u32, u32),
+    pub(super) target: Target,
+    pub(super) kernels: Vec<Arc<Kernel>>,
+}
+
+impl Module {
+    pub(crate) fn parse(_text: &str) -> Result<Self, ParseError> {
+        Err(ParseError {
+            line: 1,
+            cause: "no directive is supported".into(),
+        })
+    }
+
+    /// The PTX ISA version, as major and minor.
+    pub(crate) fn version(&self) -> (u32, u32) {
+        self.version
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        self.target
+    }
+
+    pub(crate) fn kernels(&self) -> &[Arc<Kernel>] {
+        &self.kernels
+    }
+}
+
+/// One `.entry` of a module.
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub(super) name: String,
+    pub(super) params: Vec<Param>,
+    pub(super) static_shared: usize,
+    pub(super) max_threads: Option<u32>,
+}
+
+impl Kernel {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The size of all parameters, with the padding between them.
+    pub(crate) fn param_bytes(&self) -> usize {
+        self.params.last().map_or(0, |last| last.offset + last.size)
+    }
+
+    /// The bytes of shared memory that a block needs before any dynamic ones.
+    pub(crate) fn static_shared(&self) -> usize {
+        self.static_shared
+    }
+
+    /// The largest block that `.maxntid` or `.reqntid` allows.
+    pub(crate) fn max_threads(&self) -> Option<u32> {
+        self.max_threads
+    }
+}
