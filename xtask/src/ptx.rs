@@ -1,0 +1,88 @@
+//! The kernels that are checked in as PTX.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell;
+use crate::toolkit::{CUDA_13_0, CUDA_13_3, Release};
+
+/// One CUDA source and the PTX built from it. Paths are relative to the repository's root.
+#[derive(Debug)]
+pub struct Module {
+    pub source: &'static str,
+    /// Its folder holds generated files only.
+    pub ptx: &'static str,
+    /// The oldest toolkit that has the module's instructions: a driver refuses newer PTX.
+    pub release: Release,
+    /// The oldest architecture that runs it, as 90 for sm_90.
+    pub sm: u32,
+}
+
+/// Add a row, and `generate` and `verify` cover it.
+pub const MODULES: &[Module] = &[
+    Module {
+        source: "cuda-134/kernels/fabric.cu",
+        ptx: "cuda-134/kernels/ptx/fabric.ptx",
+        release: CUDA_13_3,
+        sm: 100,
+    },
+    Module {
+        source: "cuda-134/kernels/mapped.cu",
+        ptx: "cuda-134/kernels/ptx/mapped.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+    },
+];
+
+impl Module {
+    /// Compiles the source to the text that is checked in.
+    pub fn compile(&self) -> Result<String> {
+        let dir = tempfile::tempdir()?;
+        let output = dir.path().join("module.ptx");
+        shell::run(
+            self.release
+                .fetch()?
+                .nvcc()
+                .arg(format!("-arch=sm_{}", self.sm))
+                .args(["-ptx", self.source, "-o"])
+                .arg(&output),
+        )?;
+        tidy(&shell::read(&output)?).with_context(|| format!("in the PTX of {}", self.source))
+    }
+}
+
+/// Drops nvcc's banner, and refuses PTX that would differ from one checkout to the next.
+fn tidy(ptx: &str) -> Result<String> {
+    let mut text = String::new();
+    let is_banner = |line: &&str| line.is_empty() || line.starts_with("//");
+    for line in ptx.trim_end().lines().skip_while(is_banner) {
+        ensure!(
+            !line.trim_start().starts_with(".file"),
+            "`{line}` holds a path"
+        );
+        // nvcc makes such names unique with a hash of the source's absolute path.
+        ensure!(
+            !line.contains("_GLOBAL__N_") && !line.contains("_INTERNAL_"),
+            "`{line}` depends on the checkout's path: give the symbol external linkage"
+        );
+        text += line;
+        text.push('\n');
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_banner_goes_and_the_rest_stays() {
+        let ptx = "//\n// A compiler\n//\n\n.version 9.0\n\n\t// .globl k\n\n";
+        assert_eq!(tidy(ptx).unwrap(), ".version 9.0\n\n\t// .globl k\n");
+    }
+
+    #[test]
+    fn ptx_that_depends_on_a_path_is_refused() {
+        assert!(tidy(".version 9.0\n\t.file 1 \"k.cu\"\n").is_err());
+        assert!(tidy(".version 9.0\n.shared .b8 _ZN36_GLOBAL__N__0a1b_4_k_cu1xE;\n").is_err());
+    }
+}

@@ -1,0 +1,142 @@
+//! NVIDIA's toolkits, fetched as pinned wheels and cached under `target/`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell;
+
+/// The versions of the wheels that make up one toolkit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub compiler: &'static str,
+    runtime: &'static str,
+    cccl: &'static str,
+}
+
+/// Writes PTX 9.0, which every supported driver takes.
+pub const CUDA_13_0: Release = Release {
+    compiler: "13.0.88",
+    runtime: "13.0.96",
+    cccl: "13.0.85",
+};
+/// Writes PTX 9.3, the first with the fabric instructions.
+pub const CUDA_13_3: Release = Release {
+    compiler: "13.3.73",
+    runtime: "13.3.29",
+    cccl: "13.3.3.4.1",
+};
+/// The source of the bindings.
+pub const CUDA_13_4: Release = Release {
+    compiler: "13.4.92",
+    runtime: "13.4.92",
+    cccl: "13.3.4.3.1",
+};
+
+impl Release {
+    /// This toolkit, downloaded unless it is in the cache.
+    pub fn fetch(self) -> Result<Toolkit> {
+        let Self {
+            compiler,
+            runtime,
+            cccl,
+        } = self;
+        let dir = shell::work_dir("toolkits")?.join(format!("{compiler}_{runtime}_{cccl}"));
+        fill_once(&dir, |staging| {
+            println!("fetching CUDA {compiler}");
+            shell::run(
+                shell::tool("PYTHON", "python3")
+                    .args(["-m", "pip", "install", "--quiet", "--no-deps"])
+                    .args(["--only-binary=:all:", "--target"])
+                    .arg(staging)
+                    .arg(format!("nvidia-cuda-nvcc=={compiler}"))
+                    .arg(format!("nvidia-cuda-crt=={compiler}"))
+                    .arg(format!("nvidia-nvvm=={compiler}"))
+                    .arg(format!("nvidia-cuda-runtime=={runtime}"))
+                    .arg(format!("nvidia-cuda-cccl=={cccl}")),
+            )
+            .map(drop)
+        })
+        .with_context(|| format!("cannot fetch CUDA {compiler}, which takes Python and pip"))?;
+        Ok(Toolkit(dir.join("nvidia/cu13")))
+    }
+}
+
+/// Creates `dir` with `fill` unless it exists. The folder gets its name only once it is complete,
+/// so an interrupted download is never mistaken for a whole one.
+fn fill_once(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    if dir.exists() {
+        return Ok(());
+    }
+    let parent = dir.parent().context("the cache has no parent folder")?;
+    let staging = tempfile::Builder::new()
+        .prefix("partial-")
+        .tempdir_in(parent)?;
+    fill(staging.path())?;
+    match fs::rename(staging.path(), dir) {
+        // Another run finished the same download first.
+        Err(_) if dir.exists() => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// An unpacked toolkit.
+#[derive(Debug)]
+pub struct Toolkit(PathBuf);
+
+impl Toolkit {
+    /// The folder that holds `cuda.h`.
+    pub fn include(&self) -> PathBuf {
+        self.0.join("include")
+    }
+
+    /// nvcc, run in the repository's root with our headers on its path.
+    pub fn nvcc(&self) -> Command {
+        let mut nvcc = Command::new(self.0.join("bin/nvcc"));
+        nvcc.current_dir(shell::root())
+            // These would change the output from one machine to the next.
+            .env_remove("NVCC_PREPEND_FLAGS")
+            .env_remove("NVCC_APPEND_FLAGS")
+            .args(["-std=c++17", "--Werror=all-warnings"])
+            .args(["-I", "cuda-sys-134/include"])
+            .args(["-I", "cuda-134/kernels/include"]);
+        nvcc
+    }
+
+    /// Assembles a PTX file for `target`, such as `sm_100`, and discards the result.
+    pub fn assemble(&self, ptx: &Path, target: &str) -> Result<()> {
+        let cubin = tempfile::NamedTempFile::new()?;
+        shell::run(
+            Command::new(self.0.join("bin/ptxas"))
+                .args(["--warning-as-error", "--gpu-name", target, "--output-file"])
+                .args([cubin.path(), ptx]),
+        )
+        .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_download_is_not_cached_and_a_whole_one_is() {
+        let cache = tempfile::tempdir().unwrap();
+        let dir = cache.path().join("toolkit");
+
+        let failed = fill_once(&dir, |staging| {
+            shell::write(&staging.join("half"), "")?;
+            bail!("the connection dropped")
+        });
+        assert!(failed.is_err());
+        assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
+
+        fill_once(&dir, |staging| shell::write(&staging.join("whole"), "")).unwrap();
+        fill_once(&dir, |_| bail!("fetched twice")).unwrap();
+        assert!(dir.join("whole").exists());
+    }
+}
