@@ -1,0 +1,2 @@
+// The module for GPUs and drivers without Compute Fabric Transport: sm_90, PTX 9.0.
+#include "pointer.cuh"
