@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use crate::bindings::{self, Bindings};
 use crate::{fabric, ptx, shell};
 
-/// Texts by relative path. A folder that holds one of them may hold no other file.
+/// Texts by relative path. Any other file in the same folder as one of them, and with the same
+/// extension, is stale.
 #[derive(Debug)]
 pub struct Generated(BTreeMap<PathBuf, String>);
 
@@ -69,12 +70,15 @@ impl Generated {
     }
 
     fn stale(&self, root: &Path) -> Result<BTreeSet<PathBuf>> {
-        let folders: BTreeSet<_> = self.0.keys().filter_map(|path| path.parent()).collect();
         let mut stale = BTreeSet::new();
-        for folder in folders.into_iter().filter(|dir| root.join(dir).exists()) {
+        let kinds: BTreeSet<_> = (self.0.keys())
+            .filter_map(|path| Some((path.parent()?, path.extension())))
+            .filter(|(folder, _)| root.join(folder).exists())
+            .collect();
+        for (folder, extension) in kinds {
             for entry in fs::read_dir(root.join(folder))? {
                 let path = folder.join(entry?.file_name());
-                if !self.0.contains_key(&path) {
+                if path.extension() == extension && !self.0.contains_key(&path) {
                     stale.insert(path);
                 }
             }
@@ -112,7 +116,7 @@ mod tests {
         shell::write(&root.join("out/edited"), "a\nc\n").unwrap();
         shell::write(&root.join("out/same"), "a\nb\n").unwrap();
         shell::write(&root.join("out/extra"), "").unwrap();
-        shell::write(&root.join("handwritten"), "").unwrap();
+        shell::write(&root.join("out/source.cu"), "").unwrap();
 
         let lines = generated.differences(root).unwrap();
         assert_eq!(lines.len(), 3, "{lines:?}");
@@ -122,6 +126,6 @@ mod tests {
 
         generated.write(root).unwrap();
         assert!(generated.differences(root).unwrap().is_empty());
-        assert!(root.join("handwritten").exists());
+        assert!(root.join("out/source.cu").exists());
     }
 }

@@ -6,6 +6,7 @@ mod generated;
 mod ptx;
 mod shell;
 mod toolkit;
+mod verify;
 
 use std::env;
 use std::process::ExitCode;
@@ -41,6 +42,7 @@ fn run(arguments: &[&str]) -> Result<()> {
             .into_iter()
             .try_for_each(generate),
         ["generate", kind] => generate(kind),
+        ["verify"] => verify::run(),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -2,14 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell;
 use crate::toolkit::{CUDA_13_0, CUDA_13_3, Release};
 
 /// One CUDA source and the PTX built from it. Paths are relative to the repository's root.
 #[derive(Debug)]
 pub struct Module {
     pub source: &'static str,
-    /// Its folder holds generated files only.
+    /// Any `.ptx` file beside it that no row names is stale.
     pub ptx: &'static str,
     /// The oldest toolkit that has the module's instructions: a driver refuses newer PTX.
     pub release: Release,
@@ -38,15 +37,10 @@ impl Module {
     pub fn compile(&self) -> Result<String> {
         let dir = tempfile::tempdir()?;
         let output = dir.path().join("module.ptx");
-        shell::run(
-            self.release
-                .fetch()?
-                .nvcc()
-                .arg(format!("-arch=sm_{}", self.sm))
-                .args(["-ptx", self.source, "-o"])
-                .arg(&output),
-        )?;
-        tidy(&shell::read(&output)?).with_context(|| format!("in the PTX of {}", self.source))
+        let target = format!("sm_{}", self.sm);
+        let toolkit = self.release.fetch()?;
+        let ptx = toolkit.compile(self.source.as_ref(), &target, &output)?;
+        tidy(&ptx).with_context(|| format!("in the PTX of {}", self.source))
     }
 }
 

@@ -92,17 +92,29 @@ impl Toolkit {
         self.0.join("include")
     }
 
-    /// nvcc, run in the repository's root with our headers on its path.
-    pub fn nvcc(&self) -> Command {
-        let mut nvcc = Command::new(self.0.join("bin/nvcc"));
-        nvcc.current_dir(shell::root())
-            // These would change the output from one machine to the next.
-            .env_remove("NVCC_PREPEND_FLAGS")
-            .env_remove("NVCC_APPEND_FLAGS")
-            .args(["-std=c++17", "--Werror=all-warnings"])
-            .args(["-I", "cuda-sys-134/include"])
-            .args(["-I", "cuda-134/kernels/include"]);
-        nvcc
+    /// Compiles `source` for `target` to the file `output`, with our headers on the include path,
+    /// and returns that PTX.
+    pub fn compile(&self, source: &Path, target: &str, output: &Path) -> Result<String> {
+        shell::run(
+            Command::new(self.0.join("bin/nvcc"))
+                .current_dir(shell::root())
+                // These would change the output from one machine to the next.
+                .env_remove("NVCC_PREPEND_FLAGS")
+                .env_remove("NVCC_APPEND_FLAGS")
+                .args([
+                    "-std=c++17",
+                    "--Werror=all-warnings",
+                    "-ptx",
+                    "-arch",
+                    target,
+                ])
+                .args(["-I", "cuda-sys-134/include"])
+                .args(["-I", "cuda-134/kernels/include"])
+                .arg(source)
+                .arg("-o")
+                .arg(output),
+        )?;
+        shell::read(output)
     }
 
     /// Assembles a PTX file for `target`, such as `sm_100`, and discards the result.

@@ -260,10 +260,4 @@ functions! {
         level: u32,
     );
     fn cuMipmappedArrayDestroy(hMipmappedArray: CUmipmappedArray);
-    fn cuTexRefSetArray(hTexRef: CUtexref, hArray: CUarray, Flags: u32);
-    fn cuTexRefSetMipmappedArray(hTexRef: CUtexref, hMipmappedArray: CUmipmappedArray, Flags: u32);
-    fn cuTexRefGetArray(phArray: *mut CUarray, hTexRef: CUtexref);
-    fn cuTexRefGetMipmappedArray(phMipmappedArray: *mut CUmipmappedArray, hTexRef: CUtexref);
-    fn cuSurfRefSetArray(hSurfRef: CUsurfref, hArray: CUarray, Flags: u32);
-    fn cuSurfRefGetArray(phArray: *mut CUarray, hSurfRef: CUsurfref);
 }

@@ -89,7 +89,6 @@ pub struct CUctxCreateParams {
 zeroed_default!(CUctxCreateParams);
 
 functions! {
-    fn cuDeviceGetExecAffinitySupport(pi: *mut i32, type_: CUexecAffinityType, dev: CUdevice);
     fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice);
     fn cuDevicePrimaryCtxRelease(dev: CUdevice);
     fn cuDevicePrimaryCtxSetFlags(dev: CUdevice, flags: u32);
@@ -118,10 +117,15 @@ functions! {
     fn cuCtxGetCacheConfig(pconfig: *mut CUfunc_cache);
     fn cuCtxSetCacheConfig(config: CUfunc_cache);
     fn cuCtxGetApiVersion(ctx: CUcontext, version: *mut u32);
+    fn cuCtxGetStreamPriorityRange(leastPriority: *mut i32, greatestPriority: *mut i32);
     fn cuCtxResetPersistingL2Cache();
     fn cuCtxGetExecAffinity(pExecAffinity: *mut CUexecAffinityParam, type_: CUexecAffinityType);
+    fn cuCtxRecordEvent(hCtx: CUcontext, hEvent: CUevent);
+    fn cuCtxWaitEvent(hCtx: CUcontext, hEvent: CUevent);
     fn cuCtxAttach(pctx: *mut CUcontext, flags: u32);
     fn cuCtxDetach(ctx: CUcontext);
+    fn cuCtxGetSharedMemConfig(pConfig: *mut CUsharedconfig);
+    fn cuCtxSetSharedMemConfig(config: CUsharedconfig);
     fn cuCtxEnablePeerAccess(peerContext: CUcontext, Flags: u32);
     fn cuCtxDisablePeerAccess(peerContext: CUcontext);
 }

@@ -363,5 +363,4 @@ functions! {
         errorIndex: *mut usize,
         stream: CUstream,
     );
-    fn cuMemSetAccess(ptr: CUdeviceptr, size: usize, desc: *const CUmemAccessDesc, count: usize);
 }

@@ -322,6 +322,7 @@ functions! {
         count: u32,
         dev: CUdevice,
     );
+    fn cuDeviceGetExecAffinitySupport(pi: *mut i32, type_: CUexecAffinityType, dev: CUdevice);
     fn cuFlushGPUDirectRDMAWrites(
         target: CUflushGPUDirectRDMAWritesTarget,
         scope: CUflushGPUDirectRDMAWritesScope,
@@ -337,6 +338,7 @@ functions! {
     fn cuDeviceUnregisterAsyncNotification(device: CUdevice, callback: CUasyncCallbackHandle);
     fn cuDeviceGetByPCIBusId(dev: *mut CUdevice, pciBusId: *const c_char);
     fn cuDeviceGetPCIBusId(pciBusId: *mut c_char, len: i32, dev: CUdevice);
+    fn cuDeviceCanAccessPeer(canAccessPeer: *mut i32, dev: CUdevice, peerDev: CUdevice);
     fn cuDeviceGetP2PAttribute(
         value: *mut i32,
         attrib: CUdevice_P2PAttribute,

@@ -2,9 +2,6 @@
 
 use super::*;
 
-pub const RESOURCE_ABI_BYTES: u32 = 40;
-pub const RESOURCE_ABI_VERSION: u32 = 1;
-
 pub type CUgreenCtx = *mut CUgreenCtx_st;
 pub type CUdevResourceDesc = *mut CUdevResourceDesc_st;
 pub type CUdevResource_v1 = CUdevResource;

@@ -227,16 +227,6 @@ zeroed_default!(CUlaunchConfig);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-pub struct CUlibraryHostUniversalFunctionAndDataTable {
-    pub functionTable: *mut c_void,
-    pub functionWindowSize: usize,
-    pub dataTable: *mut c_void,
-    pub dataWindowSize: usize,
-}
-zeroed_default!(CUlibraryHostUniversalFunctionAndDataTable);
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
 pub struct CUDA_LAUNCH_PARAMS {
     pub function: CUfunction,
     pub gridDimX: u32,
@@ -252,17 +242,6 @@ pub struct CUDA_LAUNCH_PARAMS {
 zeroed_default!(CUDA_LAUNCH_PARAMS);
 
 functions! {
-    fn cuCtxGetSharedMemConfig(pConfig: *mut CUsharedconfig);
-    fn cuCtxSetSharedMemConfig(config: CUsharedconfig);
-    fn cuModuleGetFunction(hfunc: *mut CUfunction, hmod: CUmodule, name: *const c_char);
-    fn cuModuleGetFunctionCount(count: *mut u32, mod_: CUmodule);
-    fn cuModuleEnumerateFunctions(functions: *mut CUfunction, numFunctions: u32, mod_: CUmodule);
-    fn cuKernelGetFunction(pFunc: *mut CUfunction, kernel: CUkernel);
-    fn cuLibraryGetUnifiedFunction(
-        fptr: *mut *mut c_void,
-        library: CUlibrary,
-        symbol: *const c_char,
-    );
     fn cuFuncGetAttribute(pi: *mut i32, attrib: CUfunction_attribute, hfunc: CUfunction);
     fn cuFuncSetAttribute(hfunc: CUfunction, attrib: CUfunction_attribute, value: i32);
     fn cuFuncSetCacheConfig(hfunc: CUfunction, config: CUfunc_cache);

@@ -16,6 +16,7 @@ pub const CU_MEM_CREATE_USAGE_TILE_POOL: u32 = 1;
 pub type CUdeviceptr_v2 = u64;
 pub type CUdeviceptr = CUdeviceptr_v2;
 pub type CUmemFabricHandle_v1 = CUmemFabricHandle;
+pub type CUipcEventHandle_v1 = CUipcEventHandle;
 pub type CUipcMemHandle_v1 = CUipcMemHandle;
 pub type CUDA_POINTER_ATTRIBUTE_P2P_TOKENS_v1 = CUDA_POINTER_ATTRIBUTE_P2P_TOKENS;
 pub type CUmemGenericAllocationHandle_v1 = u64;
@@ -171,6 +172,13 @@ zeroed_default!(CUmemFabricHandle);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct CUipcEventHandle {
+    pub reserved: [u8; 64],
+}
+zeroed_default!(CUipcEventHandle);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub struct CUipcMemHandle {
     pub reserved: [u8; 64],
 }
@@ -256,6 +264,8 @@ functions! {
     fn cuMemHostGetDevicePointer(pdptr: *mut CUdeviceptr, p: *mut c_void, Flags: u32);
     fn cuMemHostGetFlags(pFlags: *mut u32, p: *mut c_void);
     fn cuMemAllocManaged(dptr: *mut CUdeviceptr, bytesize: usize, flags: u32);
+    fn cuIpcGetEventHandle(pHandle: *mut CUipcEventHandle, event: CUevent);
+    fn cuIpcOpenEventHandle(phEvent: *mut CUevent, handle: CUipcEventHandle);
     fn cuIpcGetMemHandle(pHandle: *mut CUipcMemHandle, dptr: CUdeviceptr);
     fn cuIpcOpenMemHandle(pdptr: *mut CUdeviceptr, handle: CUipcMemHandle, Flags: u32);
     fn cuIpcCloseMemHandle(dptr: CUdeviceptr);
@@ -292,6 +302,7 @@ functions! {
     );
     fn cuMemMapArrayAsync(mapInfoList: *mut CUarrayMapInfo, count: u32, hStream: CUstream);
     fn cuMemUnmap(ptr: CUdeviceptr, size: usize);
+    fn cuMemSetAccess(ptr: CUdeviceptr, size: usize, desc: *const CUmemAccessDesc, count: usize);
     fn cuMemGetAccess(flags: *mut u64, location: *const CUmemLocation, ptr: CUdeviceptr);
     fn cuMemExportToShareableHandle(
         shareableHandle: *mut c_void,

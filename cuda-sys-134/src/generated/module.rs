@@ -123,6 +123,16 @@ enumeration!(CUmoduleLoadingMode: u32 {
     CU_MODULE_LAZY_LOADING = 2,
 });
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct CUlibraryHostUniversalFunctionAndDataTable {
+    pub functionTable: *mut c_void,
+    pub functionWindowSize: usize,
+    pub dataTable: *mut c_void,
+    pub dataWindowSize: usize,
+}
+zeroed_default!(CUlibraryHostUniversalFunctionAndDataTable);
+
 functions! {
     fn cuModuleLoad(module: *mut CUmodule, fname: *const c_char);
     fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
@@ -136,6 +146,9 @@ functions! {
     fn cuModuleLoadFatBinary(module: *mut CUmodule, fatCubin: *const c_void);
     fn cuModuleUnload(hmod: CUmodule);
     fn cuModuleGetLoadingMode(mode: *mut CUmoduleLoadingMode);
+    fn cuModuleGetFunction(hfunc: *mut CUfunction, hmod: CUmodule, name: *const c_char);
+    fn cuModuleGetFunctionCount(count: *mut u32, mod_: CUmodule);
+    fn cuModuleEnumerateFunctions(functions: *mut CUfunction, numFunctions: u32, mod_: CUmodule);
     fn cuModuleGetGlobal(
         dptr: *mut CUdeviceptr,
         bytes: *mut usize,
@@ -169,6 +182,7 @@ functions! {
     fn cuLinkComplete(state: CUlinkState, cubinOut: *mut *mut c_void, sizeOut: *mut usize);
     fn cuLinkDestroy(state: CUlinkState);
     fn cuModuleGetTexRef(pTexRef: *mut CUtexref, hmod: CUmodule, name: *const c_char);
+    fn cuModuleGetSurfRef(pSurfRef: *mut CUsurfref, hmod: CUmodule, name: *const c_char);
     fn cuLibraryLoadData(
         library: *mut CUlibrary,
         code: *const c_void,
@@ -194,6 +208,7 @@ functions! {
     fn cuLibraryGetKernelCount(count: *mut u32, lib: CUlibrary);
     fn cuLibraryEnumerateKernels(kernels: *mut CUkernel, numKernels: u32, lib: CUlibrary);
     fn cuLibraryGetModule(pMod: *mut CUmodule, library: CUlibrary);
+    fn cuKernelGetFunction(pFunc: *mut CUfunction, kernel: CUkernel);
     fn cuKernelGetLibrary(pLib: *mut CUlibrary, kernel: CUkernel);
     fn cuLibraryGetGlobal(
         dptr: *mut CUdeviceptr,
@@ -206,6 +221,11 @@ functions! {
         bytes: *mut usize,
         library: CUlibrary,
         name: *const c_char,
+    );
+    fn cuLibraryGetUnifiedFunction(
+        fptr: *mut *mut c_void,
+        library: CUlibrary,
+        symbol: *const c_char,
     );
     fn cuKernelGetAttribute(
         pi: *mut i32,

@@ -12,7 +12,6 @@ pub const CU_STREAM_PER_THREAD: CUstream = core::ptr::without_provenance_mut(2);
 
 pub type CUevent = *mut CUevent_st;
 pub type CUstream = *mut CUstream_st;
-pub type CUipcEventHandle_v1 = CUipcEventHandle;
 pub type CUstreamBatchMemOpParams_v1 = CUstreamBatchMemOpParams;
 pub type CUaccessPolicyWindow_v1 = CUaccessPolicyWindow;
 pub type CUstreamAttrID = CUlaunchAttributeID;
@@ -134,13 +133,6 @@ enumeration!(CUstreamCigDataType: u32 {
 });
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct CUipcEventHandle {
-    pub reserved: [u8; 64],
-}
-zeroed_default!(CUipcEventHandle);
-
-#[repr(C)]
 #[derive(Clone, Copy)]
 pub union CUstreamBatchMemOpParams {
     pub operation: CUstreamBatchMemOpType,
@@ -250,11 +242,6 @@ pub struct CUstreamCigCaptureParams {
 zeroed_default!(CUstreamCigCaptureParams);
 
 functions! {
-    fn cuCtxGetStreamPriorityRange(leastPriority: *mut i32, greatestPriority: *mut i32);
-    fn cuCtxRecordEvent(hCtx: CUcontext, hEvent: CUevent);
-    fn cuCtxWaitEvent(hCtx: CUcontext, hEvent: CUevent);
-    fn cuIpcGetEventHandle(pHandle: *mut CUipcEventHandle, event: CUevent);
-    fn cuIpcOpenEventHandle(phEvent: *mut CUevent, handle: CUipcEventHandle);
     fn cuStreamCreate(phStream: *mut CUstream, Flags: u32);
     fn cuStreamCreateWithPriority(phStream: *mut CUstream, flags: u32, priority: i32);
     fn cuStreamBeginCaptureToCig(
@@ -327,5 +314,4 @@ functions! {
         paramArray: *mut CUstreamBatchMemOpParams,
         flags: u32,
     );
-    fn cuDeviceCanAccessPeer(canAccessPeer: *mut i32, dev: CUdevice, peerDev: CUdevice);
 }

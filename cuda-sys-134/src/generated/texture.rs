@@ -174,7 +174,8 @@ pub struct CUDA_RESOURCE_VIEW_DESC {
 zeroed_default!(CUDA_RESOURCE_VIEW_DESC);
 
 functions! {
-    fn cuModuleGetSurfRef(pSurfRef: *mut CUsurfref, hmod: CUmodule, name: *const c_char);
+    fn cuTexRefSetArray(hTexRef: CUtexref, hArray: CUarray, Flags: u32);
+    fn cuTexRefSetMipmappedArray(hTexRef: CUtexref, hMipmappedArray: CUmipmappedArray, Flags: u32);
     fn cuTexRefSetAddress(
         ByteOffset: *mut usize,
         hTexRef: CUtexref,
@@ -201,6 +202,8 @@ functions! {
     fn cuTexRefSetBorderColor(hTexRef: CUtexref, pBorderColor: *mut f32);
     fn cuTexRefSetFlags(hTexRef: CUtexref, Flags: u32);
     fn cuTexRefGetAddress(pdptr: *mut CUdeviceptr, hTexRef: CUtexref);
+    fn cuTexRefGetArray(phArray: *mut CUarray, hTexRef: CUtexref);
+    fn cuTexRefGetMipmappedArray(phMipmappedArray: *mut CUmipmappedArray, hTexRef: CUtexref);
     fn cuTexRefGetAddressMode(pam: *mut CUaddress_mode, hTexRef: CUtexref, dim: i32);
     fn cuTexRefGetFilterMode(pfm: *mut CUfilter_mode, hTexRef: CUtexref);
     fn cuTexRefGetFormat(pFormat: *mut CUarray_format, pNumChannels: *mut i32, hTexRef: CUtexref);
@@ -216,6 +219,8 @@ functions! {
     fn cuTexRefGetFlags(pFlags: *mut u32, hTexRef: CUtexref);
     fn cuTexRefCreate(pTexRef: *mut CUtexref);
     fn cuTexRefDestroy(hTexRef: CUtexref);
+    fn cuSurfRefSetArray(hSurfRef: CUsurfref, hArray: CUarray, Flags: u32);
+    fn cuSurfRefGetArray(phArray: *mut CUarray, hSurfRef: CUsurfref);
     fn cuTexObjectCreate(
         pTexObject: *mut CUtexObject,
         pResDesc: *const CUDA_RESOURCE_DESC,

@@ -33,8 +33,11 @@ impl Macros {
         }
     }
 
-    /// Adds every CUDA constant that the header still lacks.
-    pub fn add_constants(&self, header: &mut Header) -> Result<()> {
+    /// Makes the header's constants those that a C program sees: bindgen skips casts and names,
+    /// and keeps what `#undef` has removed.
+    pub fn mend_constants(&self, header: &mut Header) -> Result<()> {
+        let constants = &mut header.constants;
+        constants.retain(|constant| self.0.contains_key(&constant.name));
         for (name, body) in &self.0 {
             let is_ours = name.starts_with("CU_") || name.starts_with("CUDA_");
             if is_ours && !header.constants.iter().any(|known| known.name == *name) {
@@ -92,7 +95,7 @@ mod tests {
     #[test]
     fn a_constant_that_cannot_be_translated_is_an_error() {
         let error = Macros::parse("#define CU_HALF 0.5f\n")
-            .add_constants(&mut Header::default())
+            .mend_constants(&mut Header::default())
             .unwrap_err();
         assert!(error.to_string().contains("CU_HALF"), "{error}");
     }

@@ -40,7 +40,7 @@ impl Bindings {
 
         let mut header = parse::header(&bindgen(&cuda_h)?).context("cannot translate cuda.h")?;
         names::assign(&mut header)?;
-        macros.add_constants(&mut header)?;
+        macros.mend_constants(&mut header)?;
         Ok(Self {
             header,
             macros,

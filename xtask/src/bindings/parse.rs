@@ -112,8 +112,7 @@ fn record<'a>(
         let (field, c_name) = match spelled.as_str() {
             "__bindgen_anon_1" => ("u", None),
             other if other.starts_with("__bindgen") => bail!("{name}.{other} needs a name"),
-            // bindgen appends an underscore to a Rust keyword.
-            other => (other, Some(other.trim_end_matches('_').to_owned())),
+            other => (other, Some(unescape(other).to_owned())),
         };
         fields.push(Field {
             name: field.to_owned(),
@@ -128,6 +127,13 @@ fn record<'a>(
         fields,
         is_nested: false,
     })
+}
+
+/// bindgen appends an underscore to a Rust keyword.
+fn unescape(name: &str) -> &str {
+    name.strip_suffix('_')
+        .filter(|stem| syn::parse_str::<syn::Ident>(stem).is_err())
+        .unwrap_or(name)
 }
 
 fn alignment(attributes: &[syn::Attribute]) -> syn::Result<Option<usize>> {

@@ -40,7 +40,7 @@ const ATOM: Table = &[
 ];
 
 /// What a kernel must be compiled with to call a wrapper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Needs {
     /// PTX 9.3 and sm_100.
     Ptx93,

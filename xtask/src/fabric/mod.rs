@@ -2,6 +2,8 @@
 
 pub mod forms;
 
+use std::collections::BTreeSet;
+
 use forms::{Form, Needs};
 
 /// Where the header is checked in.
@@ -12,6 +14,19 @@ pub fn header() -> String {
     let mut text = include_str!("preamble.txt").to_owned();
     text.extend(forms::all().iter().map(wrapper));
     text + "\n}  // namespace cuda_sys_134\n\n#endif  // CUDA_SYS_134_FABRIC_CUH\n"
+}
+
+/// The source of a kernel that calls the wrapper of each form.
+pub fn caller(forms: &[&Form]) -> String {
+    let used: BTreeSet<_> = forms.iter().flat_map(|form| form.parameters()).collect();
+    let parameters = declarations(used.into_iter());
+    let mut text = "#include <cuda_sys_134/fabric.cuh>\n\n".to_owned();
+    text += &format!("extern \"C\" __global__ void caller({parameters}) {{\n");
+    for form in forms {
+        let arguments: Vec<_> = form.parameters().collect();
+        text += &format!("  cuda_sys_134::{}({});\n", form.name, arguments.join(", "));
+    }
+    text + "}\n"
 }
 
 /// A parameter's C type and its inline-assembly constraint.
@@ -51,4 +66,31 @@ fn wrapper(form: &Form) -> String {
     };
     let parameters = declarations(form.parameters());
     format!("\n{note}__device__ __forceinline__ void {name}({parameters}) {{\n  {body}\n}}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operands_are_numbered_in_the_order_of_the_parameters() {
+        let forms = forms::all();
+        let find = |name| wrapper(forms.iter().find(|form| form.name == name).unwrap());
+
+        let get = find("fabric_try_get");
+        assert!(get.contains("(unsigned dst, unsigned id, unsigned long long offset,"));
+        assert!(get.contains(" [%0], [%1, %2], %3, [%4];"));
+        assert!(get.contains(r#""r"(dst), "r"(id), "l"(offset), "r"(size), "r"(bar) : "memory""#));
+
+        let counted = find("fabric_try_red_add_f32_multimem_counted");
+        assert!(counted.contains(".add.f32 [%0, %1, %2], [%3], %4, [%5];"));
+    }
+
+    #[test]
+    fn no_two_wrappers_share_a_name_or_an_instruction() {
+        let forms = forms::all();
+        let names: BTreeSet<_> = forms.iter().map(|form| &form.name).collect();
+        let opcodes: BTreeSet<_> = forms.iter().map(|form| &form.opcode).collect();
+        assert_eq!((names.len(), opcodes.len()), (forms.len(), forms.len()));
+    }
 }

@@ -1,0 +1,79 @@
+//! Runs ptxas. nvcc passes inline assembly through unread, so only ptxas can find fault with it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::fabric::forms::{self, Needs};
+use crate::toolkit::{CUDA_13_0, CUDA_13_3, CUDA_13_4, Release};
+use crate::{fabric, ptx, shell};
+
+/// GB200, GB300 and Rubin.
+const FABRIC_TARGETS: [u32; 3] = [100, 103, 107];
+
+/// Assembles each checked-in module.
+pub fn modules() -> Result<String> {
+    let mut count = 0;
+    for module in ptx::MODULES {
+        let path = shell::root().join(module.ptx);
+        count += assemble(&path, module.release, module.sm, "")?;
+    }
+    let modules = ptx::MODULES.len();
+    Ok(format!("{modules} modules assemble, in {count} runs"))
+}
+
+/// Calls each wrapper of the checked-in header, under the oldest toolkit that it claims to need.
+pub fn wrappers() -> Result<String> {
+    let dir = shell::work_dir("wrappers")?;
+    let forms = forms::all();
+    for (needs, release, suffix) in [
+        (Needs::Ptx93, CUDA_13_3, ""),
+        (Needs::FamilyTarget, CUDA_13_3, "f"),
+        (Needs::Ptx94, CUDA_13_4, ""),
+    ] {
+        let called: Vec<_> = forms.iter().filter(|form| form.needs == needs).collect();
+        let path = dir.join(format!("{needs:?}.ptx"));
+        let target = format!("sm_100{suffix}");
+        let text = compile(&fabric::caller(&called), release, &target, &path)?;
+        for form in called {
+            let mut words = text.split([' ', '\t', '\n', ';']);
+            ensure!(
+                words.any(|word| word == form.opcode),
+                "{} does not emit {}",
+                form.name,
+                form.opcode
+            );
+        }
+        assemble(&path, release, 100, suffix)?;
+    }
+
+    // Code for Hopper may include the header, as long as it calls nothing.
+    let path = dir.join("unused.ptx");
+    compile(&fabric::caller(&[]), CUDA_13_0, "sm_90", &path)?;
+    assemble(&path, CUDA_13_0, 90, "")?;
+    Ok(format!("{} wrappers assemble", forms.len()))
+}
+
+/// Compiles CUDA source to the file `output`, and returns that PTX.
+fn compile(source: &str, release: Release, target: &str, output: &Path) -> Result<String> {
+    let input = output.with_extension("cu");
+    shell::write(&input, source)?;
+    release.fetch()?.compile(&input, target, output)
+}
+
+/// Assembles with the ptxas of the module's own release for its own target, and with the newest
+/// for that and every fabric target. Returns the number of runs.
+fn assemble(ptx: &Path, release: Release, sm: u32, suffix: &str) -> Result<usize> {
+    let own = format!("sm_{sm}{suffix}");
+    let mut runs = vec![(release, own.clone()), (CUDA_13_4, own)];
+    runs.dedup();
+    let later = FABRIC_TARGETS.into_iter().filter(|target| *target > sm);
+    runs.extend(later.map(|target| (CUDA_13_4, format!("sm_{target}{suffix}"))));
+    for (release, target) in &runs {
+        release
+            .fetch()?
+            .assemble(ptx, target)
+            .with_context(|| format!("ptxas {} for {target}", release.compiler))?;
+    }
+    Ok(runs.len())
+}
