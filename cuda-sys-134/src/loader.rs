@@ -33,7 +33,7 @@ impl Api {
         match env::var_os(LIBRARY_VARIABLE) {
             // SAFETY: whoever sets the variable vouches for the library, as with `LD_PRELOAD`.
             Some(path) if !path.is_empty() => unsafe { Self::load_from(path) },
-            _ => search(),
+            _ => search(NAMES),
         }
     }
 
@@ -54,9 +54,9 @@ impl Api {
     }
 }
 
-fn search() -> Result<Api, LoadError> {
+fn search(names: &[&str]) -> Result<Api, LoadError> {
     let mut attempts = Vec::new();
-    for name in NAMES {
+    for name in names {
         // SAFETY: the system's library of this name is NVIDIA's driver or its stub.
         match unsafe { adopt(Path::new(name), open_system(name)) } {
             Err(LoadError::NotFound { tried }) => attempts.extend(tried),
@@ -160,5 +160,24 @@ fn attempt(path: &Path, error: &libloading::Error) -> Attempt {
     Attempt {
         path: path.to_owned(),
         reason: reason.unwrap_or(&message).to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_driver_the_error_lists_each_name_tried() {
+        let names = ["libabsent-134.so.1", "libabsent-134.so"];
+        let error = search(&names).unwrap_err();
+        let LoadError::NotFound { tried } = &error else {
+            panic!("{error:?}");
+        };
+        let paths: Vec<_> = tried.iter().map(|attempt| &attempt.path).collect();
+        assert_eq!(paths, names.map(Path::new));
+        let message = error.to_string();
+        assert!(message.contains("tried libabsent-134.so.1 ("), "{message}");
+        assert!(message.contains("), libabsent-134.so ("), "{message}");
     }
 }

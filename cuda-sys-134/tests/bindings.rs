@@ -1,0 +1,58 @@
+//! The generated types, as a user meets them. `cargo xtask verify` compares them with C.
+
+use cuda_sys_134::*;
+
+#[test]
+fn a_code_from_a_newer_driver_survives() {
+    let (known, unknown) = (CUresult(100), CUresult(12_345));
+    assert_eq!(known.name(), Some("CUDA_ERROR_NO_DEVICE"));
+    assert_eq!(format!("{known:?}"), "CUDA_ERROR_NO_DEVICE");
+    assert_eq!(unknown.name(), None);
+    assert_eq!(format!("{unknown:?}"), "CUresult(12345)");
+
+    let error = CallError::Failed {
+        function: "cuInit",
+        code: unknown,
+    };
+    assert_eq!(error.to_string(), "cuInit failed with error 12345");
+}
+
+#[test]
+fn two_handle_types_or_ed_together_both_survive() {
+    let descriptor = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    let fabric = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC;
+    let both = descriptor | fabric;
+    assert_eq!(both.0, 9);
+    assert_eq!((both & descriptor, both & fabric), (descriptor, fabric));
+}
+
+#[test]
+fn handles_are_unsigned_bytes_on_every_target() {
+    assert_eq!(CUuuid::default().bytes, [0_u8; 16]);
+    assert_eq!(CUipcMemHandle::default().reserved, [0_u8; 64]);
+    assert_eq!(CUlogicalEndpointFabricHandle::default().data, [0_u8; 64]);
+}
+
+#[test]
+fn a_locations_id_and_domain_share_a_union() {
+    let mut location = CUmemLocation::default();
+    location.u.localized.localityDomainId = 1;
+    // SAFETY: `Default` initialised every byte, and any bytes are valid for both fields.
+    let (id, device) = unsafe { (location.u.id, location.u.localized.deviceId) };
+    assert_eq!((id, device), (256, 0));
+}
+
+#[test]
+fn the_table_is_sorted_and_names_each_export_once() {
+    assert!(FUNCTIONS.is_sorted_by(|a, b| a.name < b.name));
+    let mut symbols: Vec<_> = FUNCTIONS.iter().map(|row| row.symbol).collect();
+    symbols.sort_unstable();
+    symbols.dedup();
+    assert_eq!(symbols.len(), FUNCTIONS.len());
+}
+
+#[test]
+fn the_fabric_header_needs_no_other_file() {
+    assert!(FABRIC_HEADER.contains("void fabric_try_put("));
+    assert!(!FABRIC_HEADER.contains("#include"));
+}
