@@ -1,4 +1,4 @@
-//! Runs ptxas. nvcc passes inline assembly through unread, so only ptxas can find fault with it.
+//! Runs ptxas over the checked-in PTX and the fabric header, for every target that they serve.
 
 use std::path::Path;
 
