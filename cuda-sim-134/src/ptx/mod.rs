@@ -1,8 +1,19 @@
 //! The PTX parser and interpreter. It knows no machine: all else is behind [`Bus`].
+//!
+//! `parse` reads the text, and hands each statement to `decode`, which checks it and gives an
+//! `instruction`. `run` executes those, with the arithmetic of `math`.
 
 mod bus;
+mod decode;
+mod instruction;
+mod math;
 mod module;
+mod parse;
 mod run;
+mod types;
+
+#[cfg(test)]
+mod tests;
 
 pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place};
 pub(crate) use module::{Kernel, Module, Param, ParseError, Target};

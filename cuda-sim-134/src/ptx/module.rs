@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::instruction::Program;
+
 /// Why a text was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("PTX line {line}: {cause}")]
@@ -33,11 +35,9 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    pub(crate) fn parse(_text: &str) -> Result<Self, ParseError> {
-        Err(ParseError {
-            line: 1,
-            cause: "no directive is supported".into(),
-        })
+    /// Decodes every kernel in `text`, or names the first thing that is wrong or unsupported.
+    pub(crate) fn parse(text: &str) -> Result<Self, ParseError> {
+        super::parse::module(text)
     }
 
     /// The PTX ISA version, as major and minor.
@@ -59,8 +59,10 @@ impl Module {
 pub(crate) struct Kernel {
     pub(super) name: String,
     pub(super) params: Vec<Param>,
-    pub(super) static_shared: usize,
     pub(super) max_threads: Option<u32>,
+    /// The one block shape that `.reqntid` allows.
+    pub(super) required_block: Option<[u32; 3]>,
+    pub(super) program: Program,
 }
 
 impl Kernel {
@@ -79,7 +81,7 @@ impl Kernel {
 
     /// The bytes of shared memory that a block needs before any dynamic ones.
     pub(crate) fn static_shared(&self) -> usize {
-        self.static_shared
+        self.program.static_shared
     }
 
     /// The largest block that `.maxntid` or `.reqntid` allows.

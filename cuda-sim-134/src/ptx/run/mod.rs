@@ -1,44 +1,29 @@
-//! Runs a kernel.
+//! Runs a kernel, one thread at a time, in an order drawn from the seed.
 
-use std::sync::Arc;
+mod barrier;
+mod block;
+mod compute;
+mod execute;
+mod grid;
+mod issue;
+mod mbarrier;
+mod memory;
+mod registers;
+mod rule;
+mod shared;
+mod thread;
+mod transfer;
+mod warp;
 
-use super::{Bus, Fault, FaultKind, Kernel};
+pub(crate) use grid::{Grid, Launch, Progress};
 
-/// The shape and arguments of one launch.
-#[derive(Clone, Debug)]
-pub(crate) struct Launch {
-    pub(crate) grid: [u32; 3],
-    pub(crate) block: [u32; 3],
-    pub(crate) dynamic_shared: usize,
-    pub(crate) params: Vec<u8>,
-    pub(crate) resident_blocks: usize,
-    pub(crate) seed: u64,
-}
+const WARP_SIZE: usize = 32;
 
-/// What a slice of work achieved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
-    Done,
-    Advanced,
-    Waiting,
-}
-
-/// A launched kernel.
-#[derive(Debug)]
-pub(crate) struct Grid {
-    kernel: Arc<Kernel>,
-}
-
-impl Grid {
-    pub(crate) fn new(kernel: Arc<Kernel>, _launch: Launch) -> Self {
-        Self { kernel }
-    }
-
-    pub(crate) fn run(&mut self, _bus: &mut impl Bus) -> Result<Progress, Fault> {
-        Err(Fault {
-            kind: FaultKind::Undefined,
-            rule: "launch-shape",
-            detail: format!("{} has no code", self.kernel.name()),
-        })
-    }
+/// The positions of the bits that are set, from the lowest.
+fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(position)
+    })
 }

@@ -1,0 +1,243 @@
+//! Loads, stores, atomics and fences.
+
+use super::Decoder;
+use super::operands::Role;
+use crate::ptx::instruction::{BlockOp, Op, Space, Vector};
+use crate::ptx::math::{ReduceOp, Reduction};
+use crate::ptx::parse::Parsed;
+use crate::ptx::types::{Format, Kind, Type};
+
+/// A block is a cluster of one, so its cluster's shared memory is its own.
+pub(super) const SPACES: &[(&str, Space)] = &[
+    ("global", Space::Global),
+    ("shared", Space::Shared),
+    ("shared::cta", Space::Shared),
+    ("shared::cluster", Space::Shared),
+    ("local", Space::Local),
+    ("param", Space::Param),
+    ("param::entry", Space::Param),
+];
+
+pub(super) const REDUCE_OPS: &[(&str, ReduceOp)] = &[
+    ("and", ReduceOp::And),
+    ("or", ReduceOp::Or),
+    ("xor", ReduceOp::Xor),
+    ("add", ReduceOp::Add),
+    ("min", ReduceOp::Min),
+    ("max", ReduceOp::Max),
+];
+pub(super) const COUNTING_OPS: &[(&str, ReduceOp)] =
+    &[("inc", ReduceOp::Increment), ("dec", ReduceOp::Decrement)];
+
+const SCOPES: &[&str] = &["cta", "cluster", "gpu", "sys"];
+const STORABLE: &str = "b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64";
+
+impl Decoder<'_, '_, '_> {
+    pub(super) fn ld(&mut self) -> Parsed<BlockOp> {
+        let space = self.lookup(SPACES).unwrap_or(Space::Generic);
+        let is_strong = self.ordering("acquire")?;
+        let skips_cache = !is_strong
+            && matches!(
+                self.any_of(&["ca", "cg", "cs", "lu", "cv"]),
+                Some("cg" | "cv")
+            );
+        if space == Space::Global && !is_strong {
+            self.flag("nc");
+        }
+        self.any_of(&["L2::64B", "L2::128B", "L2::256B"]);
+        self.eviction_hints();
+        let (ty, len) = self.access_shape(space)?;
+        let d = self.vector(ty, len, Role::WideResult)?;
+        let address = self.address(space)?;
+        self.cache_policy()?;
+        Ok(BlockOp::Load {
+            address,
+            d,
+            polls: is_strong || skips_cache,
+        })
+    }
+
+    pub(super) fn st(&mut self) -> Parsed<BlockOp> {
+        let space = self.space_among(&[Space::Global, Space::Shared, Space::Local]);
+        if !self.ordering("release")? {
+            self.any_of(&["wb", "cg", "cs", "wt"]);
+        }
+        self.eviction_hints();
+        let (ty, len) = self.access_shape(space)?;
+        let address = self.address(space)?;
+        let a = self.vector(ty, len, Role::WideSource)?;
+        self.cache_policy()?;
+        Ok(BlockOp::Store { address, a })
+    }
+
+    /// Takes the qualifier of one of `spaces`. Without one, the address is generic.
+    pub(super) fn space_among(&mut self, spaces: &[Space]) -> Space {
+        let table: Vec<_> = SPACES
+            .iter()
+            .copied()
+            .filter(|entry| spaces.contains(&entry.1))
+            .collect();
+        self.lookup(&table).unwrap_or(Space::Generic)
+    }
+
+    /// Takes the memory order of a load or store, and says whether the access is strong.
+    fn ordering(&mut self, synchronising: &str) -> Parsed<bool> {
+        match self.any_of(&["weak", "volatile", "relaxed", synchronising]) {
+            None | Some("weak") => Ok(false),
+            Some("volatile") => Ok(true),
+            Some(_) => {
+                if self.one_of(SCOPES)? == "sys" {
+                    self.flag("mmio");
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    fn eviction_hints(&mut self) {
+        self.any_of(&[
+            "L1::evict_normal",
+            "L1::evict_unchanged",
+            "L1::evict_first",
+            "L1::evict_last",
+            "L1::no_allocate",
+        ]);
+        self.any_of(&["L2::evict_normal", "L2::evict_first", "L2::evict_last"]);
+    }
+
+    fn vector_len(&mut self) -> u8 {
+        self.lookup(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1)
+    }
+
+    fn access_shape(&mut self, space: Space) -> Parsed<(Type, u8)> {
+        let len = self.vector_len();
+        let ty = self.ty(if len == 8 {
+            "b32 u32 s32 f32"
+        } else {
+            STORABLE
+        })?;
+        if ty.bytes() * usize::from(len) == Vector::MAX_BYTES {
+            self.needs("a 32-byte access", (8, 8), 100)?;
+            if !matches!(space, Space::Global | Space::Generic) {
+                return Err("a 32-byte access must be to global memory".into());
+            }
+        }
+        Ok((ty, len))
+    }
+
+    /// Decodes `atom`, which returns the old value, or `red`.
+    pub(super) fn atomic(&mut self, returns: bool) -> Parsed<BlockOp> {
+        self.any_of(if returns {
+            &["relaxed", "release", "acquire", "acq_rel"]
+        } else {
+            &["relaxed", "release"]
+        });
+        self.any_of(SCOPES);
+        if returns && self.flag("cas") {
+            let space = self.space_among(&[Space::Global, Space::Shared]);
+            let ty = self.ty("b16 b32 b64")?;
+            let (d, address) = (self.result(ty)?, self.address(space)?);
+            return Ok(BlockOp::CompareAndSwap {
+                address,
+                ty,
+                d,
+                b: self.source(ty)?,
+                c: self.source(ty)?,
+            });
+        }
+        let len = self.vector_len();
+        let space = self.space_among(if len == 1 {
+            &[Space::Global, Space::Shared]
+        } else {
+            &[Space::Global]
+        });
+        let reduction = self.atomic_reduction(returns, len)?;
+        let d = returns
+            .then(|| self.vector(reduction.ty, len, Role::Result))
+            .transpose()?;
+        let address = self.address(space)?;
+        let b = self.vector(reduction.ty, len, Role::Source)?;
+        self.cache_policy()?;
+        Ok(BlockOp::Atomic {
+            address,
+            reduction,
+            d,
+            b,
+        })
+    }
+
+    fn atomic_reduction(&mut self, returns: bool, len: u8) -> Parsed<Reduction> {
+        let op = if returns && self.flag("exch") {
+            ReduceOp::Exchange
+        } else {
+            self.choose(&[REDUCE_OPS, COUNTING_OPS].concat())?
+        };
+        let types = match (op, len) {
+            (ReduceOp::Add, 1) => "u32 s32 u64 f16 f16x2 bf16 bf16x2 f32 f64",
+            (ReduceOp::Min | ReduceOp::Max, 1) => "u32 s32 u64 s64",
+            (ReduceOp::Increment | ReduceOp::Decrement, 1) => "u32",
+            (_, 1) => "b32 b64",
+            (ReduceOp::Add | ReduceOp::Min | ReduceOp::Max, 8) => "f16 bf16",
+            (ReduceOp::Add, _) => "f16 f16x2 bf16 bf16x2 f32",
+            (ReduceOp::Min | ReduceOp::Max, _) => "f16 f16x2 bf16 bf16x2",
+            _ => return Err("only `.add`, `.min` and `.max` have vector forms".into()),
+        };
+        if len > 1 {
+            self.needs("a vector atomic", (8, 1), 90)?;
+        }
+        let ty = self.ty(types)?;
+        if matches!(ty.format(), Some(Format::F16 | Format::Bf16)) {
+            self.require("noftz")?;
+        }
+        let mut flush = ty.kind == Kind::Float(Format::F32);
+        if flush && self.flag("noftz") {
+            self.needs("`.noftz` with `.f32`", (9, 4), 90)?;
+            flush = false;
+        }
+        Ok(Reduction { op, ty, flush })
+    }
+
+    pub(super) fn membar(&mut self) -> Parsed<Op> {
+        if self.flag("proxy") {
+            return self.proxy_fence();
+        }
+        self.one_of(&["cta", "gl", "sys"])?;
+        Ok(Op::Fence)
+    }
+
+    pub(super) fn fence(&mut self) -> Parsed<Op> {
+        if self.flag("proxy") {
+            return self.proxy_fence();
+        }
+        if self.flag("mbarrier_init") {
+            self.needs("`.mbarrier_init`", (8, 0), 90)?;
+            self.require("release")?;
+            self.require("cluster")?;
+            return Ok(Op::Fence);
+        }
+        if let Some("acquire" | "release") = self.any_of(&["sc", "acq_rel", "acquire", "release"]) {
+            self.needs("a one-way fence", (8, 6), 90)?;
+        }
+        self.one_of(SCOPES)?;
+        Ok(Op::Fence)
+    }
+
+    fn proxy_fence(&mut self) -> Parsed<Op> {
+        if self
+            .any_of(&["generic::fabric", "fabric::generic", "fabric::fabric"])
+            .is_some()
+        {
+            self.needs("a fabric fence", (9, 3), 100)?;
+            self.require("alias")?;
+            self.one_of(&["acquire", "release"])?;
+            self.require("sys")?;
+        } else if self.one_of(&["async", "alias"])? == "async" {
+            self.needs("an async proxy fence", (8, 0), 90)?;
+            self.any_of(&["global", "shared::cta", "shared::cluster"]);
+        } else if self.any_of(&["acquire", "release"]).is_some() {
+            self.needs("a one-way alias fence", (9, 4), 90)?;
+            self.require("sys")?;
+        }
+        Ok(Op::Fence)
+    }
+}

@@ -1,0 +1,225 @@
+//! Checks one statement and turns it into an instruction.
+//!
+//! Each decoder takes the qualifiers that it understands out of a set. One that is left over is
+//! an error, so none is ever ignored by accident.
+
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod mbarrier;
+mod memory;
+mod operands;
+mod transfer;
+
+use std::collections::VecDeque;
+
+use super::instruction::{BlockOp, Instruction, Op, Predicate};
+use super::parse::{Dialect, Operand, Parsed, Symbols};
+use super::types::Type;
+
+/// An instruction as it is written.
+#[derive(Debug)]
+pub(super) struct Statement<'a> {
+    pub(super) line: u32,
+    pub(super) guard: Option<Operand<'a>>,
+    pub(super) opcode: &'a str,
+    pub(super) qualifiers: Vec<&'a str>,
+    pub(super) operands: Vec<Operand<'a>>,
+}
+
+pub(super) fn instruction<'a>(
+    statement: Statement<'a>,
+    symbols: &mut Symbols<'a, '_>,
+    dialect: Dialect,
+) -> Parsed<Instruction> {
+    let Statement {
+        line,
+        guard,
+        opcode,
+        qualifiers,
+        operands,
+    } = statement;
+    let is_guarded = guard.is_some();
+    let mut decoder = Decoder {
+        line,
+        qualifiers: qualifiers.clone(),
+        operands: guard.into_iter().chain(operands).collect(),
+        symbols,
+        dialect,
+    };
+    decoder.instruction(opcode, is_guarded).map_err(|cause| {
+        let written = [&[opcode], qualifiers.as_slice()].concat().join(".");
+        format!("`{written}`: {cause}")
+    })
+}
+
+/// The parts of a statement that have not been understood yet.
+#[derive(Debug)]
+struct Decoder<'a, 'm, 's> {
+    line: u32,
+    qualifiers: Vec<&'a str>,
+    operands: VecDeque<Operand<'a>>,
+    symbols: &'s mut Symbols<'a, 'm>,
+    dialect: Dialect,
+}
+
+impl<'a> Decoder<'a, '_, '_> {
+    fn instruction(&mut self, opcode: &str, is_guarded: bool) -> Parsed<Instruction> {
+        let guard = if is_guarded {
+            self.predicate()?
+        } else {
+            Predicate::TRUE
+        };
+        let op = self.op(opcode)?;
+        self.no_more_qualifiers()?;
+        if self.has_operand() {
+            return Err("there are too many operands".into());
+        }
+        Ok(Instruction {
+            guard,
+            line: self.line,
+            op,
+        })
+    }
+
+    fn op(&mut self, opcode: &str) -> Parsed<Op> {
+        let is_float = self
+            .qualifiers
+            .iter()
+            .any(|name| Type::named(name).and_then(Type::format).is_some());
+        let block_op = match opcode {
+            "mov" => return self.mov(),
+            "cvt" => return self.cvt(),
+            "cvta" => return self.cvta(),
+            "isspacep" => return self.isspacep(),
+            "setp" => return self.setp(),
+            "selp" => return self.selp(),
+            "bra" => return self.bra(),
+            "activemask" => return self.activemask(),
+            "fence" => return self.fence(),
+            "membar" => return self.membar(),
+            "mbarrier" => return self.mbarrier(),
+            "ld" => self.ld()?,
+            "st" => self.st()?,
+            "atom" => self.atomic(true)?,
+            "red" => self.atomic(false)?,
+            "brx" => self.brx()?,
+            "bar" => self.bar()?,
+            "barrier" => self.barrier(false)?,
+            "shfl" => self.shfl()?,
+            "vote" => self.vote()?,
+            "redux" => self.redux()?,
+            "elect" => self.elect()?,
+            "nanosleep" => self.nanosleep()?,
+            "cp" => self.cp()?,
+            "fabric" => self.fabric()?,
+            "trap" => BlockOp::Trap,
+            "exit" => BlockOp::Exit,
+            "ret" => {
+                self.flag("uni");
+                BlockOp::Exit
+            }
+            _ if is_float => return self.float(opcode),
+            _ => return self.integer(opcode),
+        };
+        Ok(Op::Block(block_op))
+    }
+
+    /// Takes the qualifier if it is there.
+    fn flag(&mut self, name: &str) -> bool {
+        self.any_of(&[name]).is_some()
+    }
+
+    /// Takes a qualifier that must be there.
+    fn require(&mut self, name: &str) -> Parsed<()> {
+        self.one_of(&[name]).map(drop)
+    }
+
+    /// Takes the first qualifier that is among `names`.
+    fn any_of(&mut self, names: &[&str]) -> Option<&'a str> {
+        let position = self
+            .qualifiers
+            .iter()
+            .position(|name| names.contains(name))?;
+        Some(self.qualifiers.remove(position))
+    }
+
+    fn one_of(&mut self, names: &[&str]) -> Parsed<&'a str> {
+        self.any_of(names)
+            .ok_or_else(|| missing(names.iter().copied()))
+    }
+
+    /// Takes the first qualifier that is in `table`, and gives its meaning.
+    fn lookup<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
+        let meaning = |name: &str| {
+            table
+                .iter()
+                .find(|entry| entry.0 == name)
+                .map(|entry| entry.1)
+        };
+        let position = self
+            .qualifiers
+            .iter()
+            .position(|name| meaning(name).is_some())?;
+        meaning(self.qualifiers.remove(position))
+    }
+
+    fn choose<T: Copy>(&mut self, table: &[(&str, T)]) -> Parsed<T> {
+        self.lookup(table)
+            .ok_or_else(|| missing(table.iter().map(|entry| entry.0)))
+    }
+
+    /// Takes the first type, which must be among the space-separated names in `allowed`.
+    fn ty(&mut self, allowed: &str) -> Parsed<Type> {
+        let position = self
+            .qualifiers
+            .iter()
+            .position(|name| Type::named(name).is_some());
+        position
+            .map(|position| self.qualifiers.remove(position))
+            .filter(|name| allowed.split(' ').any(|allowed| allowed == *name))
+            .and_then(Type::named)
+            .ok_or_else(|| missing(allowed.split(' ')))
+    }
+
+    fn no_more_qualifiers(&self) -> Parsed<()> {
+        match self.qualifiers.first() {
+            Some(name) => Err(format!("the qualifier `.{name}` is not supported here")),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a module older than the PTX version or the target that introduced `feature`.
+    fn needs(&self, feature: &str, version: (u32, u32), sm: u32) -> Parsed<()> {
+        let Dialect {
+            version: found,
+            target,
+        } = self.dialect;
+        if found < version {
+            return Err(format!(
+                "{feature} needs PTX {}.{}, and the module is PTX {}.{}",
+                version.0, version.1, found.0, found.1
+            ));
+        }
+        if target.sm < sm {
+            return Err(format!(
+                "{feature} needs sm_{sm}, and the target is sm_{}",
+                target.sm
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn missing<'n>(names: impl Iterator<Item = &'n str>) -> String {
+    let names: Vec<_> = names.map(|name| format!("`.{name}`")).collect();
+    match names.as_slice() {
+        [name] => format!("it is supported only with {name}"),
+        _ => format!("it is supported only with one of {}", names.join(", ")),
+    }
+}
+
+fn unsupported<T>() -> Parsed<T> {
+    Err("the instruction is not supported".into())
+}

@@ -1,0 +1,222 @@
+//! Bulk copies and fabric operations.
+
+use super::Decoder;
+use super::memory::{COUNTING_OPS, REDUCE_OPS};
+use super::operands::Role;
+use crate::ptx::instruction::{Action, BlockOp, Issue, Register, Remote, Space};
+use crate::ptx::math::{ReduceOp, Reduction};
+use crate::ptx::parse::{Parsed, Scalar};
+use crate::ptx::types::{Format, Kind, Type};
+
+const BULK_SPACES: &[&str] = &["global", "shared::cta", "shared::cluster"];
+
+impl Decoder<'_, '_, '_> {
+    pub(super) fn cp(&mut self) -> Parsed<BlockOp> {
+        let reduces = self.flag("reduce");
+        self.require("async")?;
+        self.require("bulk")?;
+        self.needs("a bulk copy", (8, 0), 90)?;
+        if !reduces && self.flag("commit_group") {
+            return Ok(BlockOp::CommitGroup);
+        }
+        if !reduces && self.flag("wait_group") {
+            let Scalar::Integer(count) = self.scalar()? else {
+                return Err("the number of groups must be a constant".into());
+            };
+            return Ok(BlockOp::WaitGroup {
+                newest_left: count as u32,
+                reads_only: self.flag("read"),
+            });
+        }
+        if let Some(qualifier) =
+            self.any_of(&["tensor", "prefetch", "multicast::cluster", "ignore_oob"])
+        {
+            return Err(format!(
+                "the qualifier `.{qualifier}` is not supported here"
+            ));
+        }
+        // These two are ordered: the destination comes first.
+        let issue = match (self.one_of(BULK_SPACES)?, self.one_of(BULK_SPACES)?) {
+            ("global", "shared::cta") => self.bulk_store(reduces)?,
+            ("shared::cluster", "global") if !reduces => self.bulk_load()?,
+            ("shared::cta", "global") if !reduces => {
+                self.needs("a `.shared::cta` destination", (8, 6), 90)?;
+                self.bulk_load()?
+            }
+            (to, from) => {
+                return Err(format!(
+                    "the direction from `.{from}` to `.{to}` is not supported"
+                ));
+            }
+        };
+        Ok(BlockOp::Issue(issue))
+    }
+
+    fn bulk_load(&mut self) -> Parsed<Issue> {
+        self.require("mbarrier::complete_tx::bytes")?;
+        let shared = self.address(Space::Shared)?;
+        let remote = Remote::Global(self.address(Space::Global)?);
+        let size = self.source(Type::B32)?;
+        let barrier = Some(self.address(Space::Shared)?);
+        self.cache_policy()?;
+        Ok(Issue {
+            action: Action::Read,
+            shared,
+            remote,
+            size,
+            byte_mask: Register::ONES,
+            barrier,
+        })
+    }
+
+    fn bulk_store(&mut self, reduces: bool) -> Parsed<Issue> {
+        self.require("bulk_group")?;
+        let action = if reduces {
+            Action::Reduce(self.bulk_reduction()?)
+        } else {
+            Action::Write
+        };
+        let remote = Remote::Global(self.address(Space::Global)?);
+        let shared = self.address(Space::Shared)?;
+        let size = self.source(Type::B32)?;
+        self.cache_policy()?;
+        let mut byte_mask = Register::ONES;
+        if !reduces && self.flag("cp_mask") {
+            self.needs("`.cp_mask`", (8, 6), 100)?;
+            byte_mask = self.source(Type::B16)?;
+        }
+        Ok(Issue {
+            action,
+            shared,
+            remote,
+            size,
+            byte_mask,
+            barrier: None,
+        })
+    }
+
+    fn bulk_reduction(&mut self) -> Parsed<Reduction> {
+        let op = self.choose(&[REDUCE_OPS, COUNTING_OPS].concat())?;
+        let ty = self.ty(match op {
+            ReduceOp::Add => "u32 s32 u64 f16 bf16 f32 f64",
+            ReduceOp::Min | ReduceOp::Max => "u32 s32 u64 s64 f16 bf16",
+            ReduceOp::Increment | ReduceOp::Decrement => "u32",
+            _ => "b32 b64",
+        })?;
+        if op == ReduceOp::Add && ty.bits == 16 {
+            self.require("noftz")?;
+        }
+        Ok(Reduction {
+            op,
+            ty,
+            flush: ty.kind == Kind::Float(Format::F32),
+        })
+    }
+
+    pub(super) fn fabric(&mut self) -> Parsed<BlockOp> {
+        self.needs("a fabric instruction", (9, 3), 100)?;
+        let form = self.one_of(&["try_put", "try_get", "try_red", "submit", "wait"])?;
+        match form {
+            "submit" => {
+                return Ok(BlockOp::Submit {
+                    fetches_only: self.flag("op_restrict::fetching"),
+                });
+            }
+            "wait" => {
+                return self
+                    .require("sync_restrict::reads")
+                    .map(|()| BlockOp::WaitFabricReads);
+            }
+            _ => {}
+        }
+        for qualifier in [
+            "async",
+            "shared::cta",
+            "mbarrier::report::fabric",
+            "relaxed",
+            "sys",
+        ] {
+            self.require(qualifier)?;
+        }
+        let issue = match form {
+            "try_get" => self.fabric_get()?,
+            "try_put" => {
+                self.require("b128")?;
+                self.fabric_send(Action::Write)?
+            }
+            _ => {
+                let reduction = self.fabric_reduction()?;
+                self.fabric_send(Action::Reduce(reduction))?
+            }
+        };
+        // ptxas takes the hint on a put one version before it is documented.
+        if form != "try_put" && self.qualifiers.contains(&"L2::cache_hint") {
+            self.needs("`.L2::cache_hint`", (9, 4), 100)?;
+        }
+        self.cache_policy()?;
+        Ok(BlockOp::Issue(issue))
+    }
+
+    fn fabric_get(&mut self) -> Parsed<Issue> {
+        self.require("mbarrier::complete_tx::bytes")?;
+        self.require("b128")?;
+        Ok(Issue {
+            action: Action::Read,
+            shared: self.address(Space::Shared)?,
+            remote: self.handle(false, false)?,
+            size: self.source(Type::B32)?,
+            barrier: Some(self.address(Space::Shared)?),
+            byte_mask: Register::ONES,
+        })
+    }
+
+    fn fabric_send(&mut self, action: Action) -> Parsed<Issue> {
+        self.require("mbarrier::complete_tx::16B")?;
+        let multimem = self.flag("multimem");
+        let counted = self.flag("counted::bytes");
+        let masked = action == Action::Write && !counted && self.flag("cp_mask");
+        Ok(Issue {
+            action,
+            remote: self.handle(multimem, counted)?,
+            shared: self.address(Space::Shared)?,
+            size: self.source(Type::B32)?,
+            barrier: Some(self.address(Space::Shared)?),
+            byte_mask: if masked {
+                self.source(Type::B16)?
+            } else {
+                Register::ONES
+            },
+        })
+    }
+
+    fn fabric_reduction(&mut self) -> Parsed<Reduction> {
+        let op = self.choose(REDUCE_OPS)?;
+        let ty = self.ty(match op {
+            ReduceOp::Add => "u32 u64 f16 bf16 f32 f64",
+            ReduceOp::Min | ReduceOp::Max => "u32 s32 u64 s64 f16 bf16",
+            _ => "b32 b64",
+        })?;
+        Ok(Reduction {
+            op,
+            ty,
+            flush: ty.kind == Kind::Float(Format::F32),
+        })
+    }
+
+    fn handle(&mut self, multimem: bool, counted: bool) -> Parsed<Remote> {
+        let (id, offset, counter) = match self.bracketed()?[..] {
+            [id, offset] if !counted => (id, offset, None),
+            [id, offset, counter] if counted => (id, offset, Some(counter)),
+            _ if counted => return Err("expected `[id, offset, counter]`".into()),
+            _ => return Err("expected `[id, offset]`".into()),
+        };
+        Ok(Remote::Fabric {
+            id: self.slot(id, Type::B32, Role::Source)?,
+            offset: self.slot(offset, Type::B64, Role::Source)?,
+            counter: counter
+                .map(|counter| self.slot(counter, Type::B64, Role::Source))
+                .transpose()?,
+            multimem,
+        })
+    }
+}

@@ -1,0 +1,499 @@
+//! The decoded form of a kernel: no names, and every operand a slot in the thread's registers.
+//!
+//! Operands are named as in the PTX ISA: `d` is the result, and `a`, `b` and `c` are the sources.
+
+use super::math::{Comparison, Conversion, FloatMode, FloatOp, IntegerOp, Reduction};
+use super::types::Type;
+
+/// The shared address of a block's first variable. As on a GPU, address 0 is not the block's.
+pub(super) const SHARED_START: usize = 1024;
+
+/// A 64-bit slot of a thread. Constants and special registers have slots too.
+///
+/// The bits above a register's declared width hold anything, so an instruction whose result
+/// depends on them extends its sources first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Register(pub(super) u16);
+
+impl Register {
+    /// Takes the results that nothing reads.
+    pub(super) const SINK: Self = Self(0);
+    pub(super) const ZERO: Self = Self(1);
+    /// Holds all ones, which is also a true predicate.
+    pub(super) const ONES: Self = Self(2);
+    /// The flag of `add.cc` and `addc`.
+    pub(super) const CARRY: Self = Self(3);
+    /// How many slots the constants above take.
+    pub(super) const RESERVED: u16 = 4;
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// A special register that is constant for a thread's life. The number is the axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Special {
+    Thread(usize),
+    BlockSize(usize),
+    Block(usize),
+    GridSize(usize),
+    Lane,
+    Warp,
+    LaneMask { below: bool, own: bool, above: bool },
+    DynamicSharedStart,
+    DynamicSharedSize,
+}
+
+/// All that running a kernel needs.
+#[derive(Debug)]
+pub(super) struct Program {
+    /// Ends with an exit, so no thread runs off its end.
+    pub(super) code: Vec<Instruction>,
+    /// The instruction that each use of a label leads to.
+    pub(super) targets: Vec<u32>,
+    pub(super) registers: usize,
+    pub(super) constants: Vec<(Register, u64)>,
+    pub(super) specials: Vec<(Register, Special)>,
+    pub(super) static_shared: usize,
+    /// Where dynamic shared memory starts, counted from the block's first variable.
+    pub(super) dynamic_shared_offset: usize,
+    pub(super) local_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Instruction {
+    pub(super) guard: Predicate,
+    pub(super) line: u32,
+    pub(super) op: Op,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Predicate {
+    pub(super) register: Register,
+    pub(super) negated: bool,
+}
+
+impl Predicate {
+    pub(super) const TRUE: Self = Self {
+        register: Register::ONES,
+        negated: false,
+    };
+
+    #[inline]
+    pub(super) fn holds(self, registers: &[u64]) -> bool {
+        (registers[self.register.index()] & 1 == 1) != self.negated
+    }
+}
+
+/// An instruction that needs nothing but the thread's registers, or else a [`BlockOp`].
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Op {
+    Move {
+        d: Register,
+        a: Register,
+    },
+    Add {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    Subtract {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    /// The low half of `a * b + c`.
+    MultiplyAdd {
+        d: Register,
+        a: Register,
+        b: Register,
+        c: Register,
+    },
+    And {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    Or {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    Xor {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    ShiftLeft {
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    Select {
+        d: Register,
+        a: Register,
+        b: Register,
+        c: Predicate,
+    },
+    Integer {
+        op: IntegerOp,
+        ty: Type,
+        d: Register,
+        sources: [Register; 4],
+    },
+    /// One step of a long addition or subtraction.
+    Carry {
+        subtract: bool,
+        ty: Type,
+        d: Register,
+        a: Register,
+        b: Register,
+        carry_in: Register,
+        carry_out: Register,
+    },
+    Float {
+        op: FloatOp,
+        mode: FloatMode,
+        d: Register,
+        sources: [Register; 3],
+    },
+    Compare {
+        comparison: Comparison,
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    /// `setp` with a second predicate: `d[0]` combines `c` with the outcome, `d[1]` with its opposite.
+    CompareAndCombine {
+        comparison: Comparison,
+        logic: Logic,
+        d: [Register; 2],
+        a: Register,
+        b: Register,
+        c: Predicate,
+    },
+    Convert {
+        conversion: Conversion,
+        d: Register,
+        a: Register,
+    },
+    /// Converts `a` to the upper half of `d`, and `b` to the lower.
+    ConvertPair {
+        conversion: Conversion,
+        d: Register,
+        a: Register,
+        b: Register,
+    },
+    Pack {
+        d: Register,
+        parts: Vector,
+    },
+    Unpack {
+        parts: Vector,
+        a: Register,
+    },
+    IsInSpace {
+        space: Space,
+        d: Register,
+        a: Register,
+    },
+    /// Goes to `targets[target]`.
+    Branch {
+        target: u32,
+    },
+    /// Orders nothing, since every access is sequentially consistent and proxies are not tracked.
+    Fence,
+    Block(BlockOp),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Logic {
+    And,
+    Or,
+    Xor,
+}
+
+/// An instruction that reaches past the thread's registers, or can fault.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum BlockOp {
+    /// `polls` marks a load that may see another thread's store, so that a loop can wait on it.
+    Load {
+        address: Address,
+        d: Vector,
+        polls: bool,
+    },
+    Store {
+        address: Address,
+        a: Vector,
+    },
+    /// `atom`, or `red`, which has no `d`.
+    Atomic {
+        address: Address,
+        reduction: Reduction,
+        d: Option<Vector>,
+        b: Vector,
+    },
+    CompareAndSwap {
+        address: Address,
+        ty: Type,
+        d: Register,
+        b: Register,
+        c: Register,
+    },
+    /// Goes to `targets[first + index]`.
+    BranchTable {
+        index: Register,
+        first: u32,
+        len: u32,
+    },
+    /// Reads the time, without its lowest `shift` bits.
+    Clock {
+        d: Register,
+        shift: u8,
+    },
+    Sleep,
+    Trap,
+    Exit,
+    /// Waits for the lanes in `mask` to reach the same kind of instruction.
+    Collective {
+        mask: Register,
+        op: Collective,
+    },
+    Mbarrier {
+        address: Address,
+        op: MbarrierOp,
+    },
+    Issue(Issue),
+    Submit {
+        fetches_only: bool,
+    },
+    WaitFabricReads,
+    CommitGroup,
+    WaitGroup {
+        newest_left: u32,
+        reads_only: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    Generic,
+    Global,
+    Shared,
+    Local,
+    Param,
+}
+
+impl Space {
+    /// The generic address of this space's address 0. The windows are far above any pointer.
+    pub(super) fn window(self) -> u64 {
+        match self {
+            Self::Generic | Self::Global => 0,
+            Self::Shared => 0xF100_0000_0000_0000,
+            Self::Local => 0xF200_0000_0000_0000,
+            Self::Param => 0xF300_0000_0000_0000,
+        }
+    }
+
+    /// The space that a generic address points into.
+    #[inline]
+    pub(super) fn of(generic: u64) -> Self {
+        [Self::Shared, Self::Local, Self::Param]
+            .into_iter()
+            .find(|space| space.window() >> 32 == generic >> 32)
+            .unwrap_or(Self::Global)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Address {
+    pub(super) space: Space,
+    pub(super) base: Register,
+    pub(super) offset: i32,
+}
+
+impl Address {
+    /// The space that is meant, never the generic one, and the address in it.
+    #[inline]
+    pub(super) fn resolve(self, registers: &[u64]) -> (Space, u64) {
+        let address = registers[self.base.index()].wrapping_add_signed(self.offset.into());
+        let space = match self.space {
+            Space::Generic => Space::of(address),
+            space => space,
+        };
+        match space {
+            Space::Global => (space, address),
+            _ => (space, Type::B32.truncate(address)),
+        }
+    }
+}
+
+/// One to eight registers of one type.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Vector {
+    pub(super) ty: Type,
+    pub(super) len: u8,
+    pub(super) slots: [Register; 8],
+}
+
+impl Vector {
+    /// The size of the longest vector.
+    pub(super) const MAX_BYTES: usize = 32;
+
+    #[inline]
+    pub(super) fn registers(&self) -> &[Register] {
+        &self.slots[..usize::from(self.len)]
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.ty.bytes() * usize::from(self.len)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Collective {
+    Sync,
+    Shuffle {
+        mode: Shuffle,
+        d: [Register; 2],
+        a: Register,
+        b: Register,
+        c: Register,
+    },
+    Vote {
+        mode: Vote,
+        d: Register,
+        a: Predicate,
+    },
+    /// `redux`
+    Reduce {
+        reduction: Reduction,
+        d: Register,
+        a: Register,
+    },
+    Elect {
+        d: [Register; 2],
+    },
+    Barrier(BlockBarrier),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Vote {
+    All,
+    Any,
+    Uniform,
+    Ballot,
+}
+
+/// `bar` and `barrier`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BlockBarrier {
+    pub(super) id: Register,
+    /// How many threads take part, if not all.
+    pub(super) threads: Option<Register>,
+    pub(super) aligned: bool,
+    pub(super) role: BarrierRole,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum BarrierRole {
+    Sync,
+    Arrive,
+    Reduce {
+        tally: Tally,
+        d: Register,
+        c: Predicate,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Tally {
+    Count,
+    All,
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Layout {
+    V0,
+    V1,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum MbarrierOp {
+    Init { layout: Layout, count: Register },
+    Invalidate,
+    ExpectTx(Register),
+    CompleteTx(Register),
+    Arrive(Arrival),
+    Wait(PhaseWait),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Arrival {
+    pub(super) state: Register,
+    pub(super) count: Register,
+    pub(super) expect_tx: Register,
+    pub(super) drops: bool,
+    pub(super) no_complete: bool,
+}
+
+/// `mbarrier.test_wait` and `mbarrier.try_wait`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PhaseWait {
+    pub(super) phase: Phase,
+    pub(super) done: Register,
+    pub(super) reported: Register,
+    pub(super) report: Register,
+}
+
+/// How a wait names its phase.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Phase {
+    State(Register),
+    Parity(Register),
+    ConditionalParity(Register),
+}
+
+/// A bulk copy or a fabric operation, between shared memory and somewhere else.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Issue {
+    pub(super) action: Action,
+    pub(super) shared: Address,
+    pub(super) remote: Remote,
+    pub(super) size: Register,
+    /// Selects the bytes of each 16 that a write changes.
+    pub(super) byte_mask: Register,
+    /// An operation without a barrier belongs to a bulk async-group.
+    pub(super) barrier: Option<Address>,
+}
+
+/// What happens to the remote side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Read,
+    Write,
+    Reduce(Reduction),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Remote {
+    Global(Address),
+    Fabric {
+        id: Register,
+        offset: Register,
+        counter: Option<Register>,
+        multimem: bool,
+    },
+}

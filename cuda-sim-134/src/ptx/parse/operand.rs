@@ -1,0 +1,126 @@
+//! Operands as they are written, before their names mean anything.
+
+use super::Parsed;
+use super::lexer::{self, Lexer, Token};
+
+/// The most operands of an instruction, elements of a vector, or parts of an address.
+const MAX_ITEMS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::ptx) enum Scalar<'a> {
+    /// A register, variable or label, such as `%r1`, `%tid.x` or `tile+16`.
+    Name {
+        name: &'a str,
+        component: Option<&'a str>,
+        offset: i64,
+    },
+    Integer(u64),
+    Single(f32),
+    Double(f64),
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::ptx) enum Operand<'a> {
+    Scalar(Scalar<'a>),
+    /// `!p`
+    Negated(Scalar<'a>),
+    /// `p|q`
+    Pair([Scalar<'a>; 2]),
+    /// `{a, b}`
+    Vector(Vec<Scalar<'a>>),
+    /// `[a+4]` or `[id, offset]`
+    Address(Vec<Scalar<'a>>),
+}
+
+/// Reads an instruction's operands and its semicolon.
+pub(super) fn operands<'a>(lexer: &mut Lexer<'a>) -> Parsed<Vec<Operand<'a>>> {
+    if lexer.accept_mark(';')? {
+        Ok(Vec::new())
+    } else {
+        list(lexer, ';', operand)
+    }
+}
+
+fn list<'a, T>(
+    lexer: &mut Lexer<'a>,
+    close: char,
+    item: fn(&mut Lexer<'a>) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    let mut items = vec![item(lexer)?];
+    while lexer.accept_mark(',')? {
+        if items.len() == MAX_ITEMS {
+            return Err(format!("a list has more than {MAX_ITEMS} operands"));
+        }
+        items.push(item(lexer)?);
+    }
+    lexer.expect_mark(close)?;
+    Ok(items)
+}
+
+fn operand<'a>(lexer: &mut Lexer<'a>) -> Parsed<Operand<'a>> {
+    if lexer.accept_mark('{')? {
+        return list(lexer, '}', scalar).map(Operand::Vector);
+    }
+    if lexer.accept_mark('[')? {
+        return list(lexer, ']', scalar).map(Operand::Address);
+    }
+    if lexer.accept_mark('!')? {
+        return scalar(lexer).map(Operand::Negated);
+    }
+    let first = scalar(lexer)?;
+    Ok(if lexer.accept_mark('|')? {
+        Operand::Pair([first, scalar(lexer)?])
+    } else {
+        Operand::Scalar(first)
+    })
+}
+
+pub(super) fn scalar<'a>(lexer: &mut Lexer<'a>) -> Parsed<Scalar<'a>> {
+    let negative = lexer.accept_mark('-')?;
+    match lexer.take()? {
+        Token::Name("WARP_SZ") if !negative => Ok(Scalar::Integer(32)),
+        Token::Name(name) if !negative => Ok(Scalar::Name {
+            name,
+            component: lexer.accept_dotted()?,
+            offset: offset(lexer)?,
+        }),
+        Token::Number(text) => {
+            number(text, negative).ok_or_else(|| format!("`{text}` is not a number"))
+        }
+        found => Err(format!("expected an operand, found {found}")),
+    }
+}
+
+/// Reads `+4`, `+-4`, `-4` or nothing.
+fn offset(lexer: &mut Lexer<'_>) -> Parsed<i64> {
+    let plus = lexer.accept_mark('+')?;
+    if lexer.accept_mark('-')? {
+        Ok((lexer.integer()? as i64).wrapping_neg())
+    } else if plus {
+        Ok(lexer.integer()? as i64)
+    } else {
+        Ok(0)
+    }
+}
+
+fn number<'a>(text: &str, negative: bool) -> Option<Scalar<'a>> {
+    let double = |value: f64| Scalar::Double(if negative { -value } else { value });
+    match text.as_bytes() {
+        [b'0', b'f' | b'F', digits @ ..] if digits.len() == 8 => {
+            let value = f32::from_bits(u32::from_str_radix(&text[2..], 16).ok()?);
+            Some(Scalar::Single(if negative { -value } else { value }))
+        }
+        [b'0', b'd' | b'D', digits @ ..] if digits.len() == 16 => Some(double(f64::from_bits(
+            u64::from_str_radix(&text[2..], 16).ok()?,
+        ))),
+        _ => match lexer::integer(text) {
+            Some(value) => Some(Scalar::Integer(if negative {
+                value.wrapping_neg()
+            } else {
+                value
+            })),
+            None if text.contains(['.', 'e', 'E']) => text.parse().ok().map(double),
+            None => None,
+        },
+    }
+}

@@ -1,0 +1,77 @@
+//! Sends each instruction that needs the block to the code that runs it.
+
+use super::block::{Block, Step};
+use super::rule::Rule;
+use crate::ptx::instruction::BlockOp;
+use crate::ptx::{Bus, Fault};
+
+impl Block {
+    #[inline]
+    pub(super) fn execute(
+        &mut self,
+        thread: usize,
+        op: &BlockOp,
+        bus: &mut dyn Bus,
+    ) -> Result<Step, Fault> {
+        match *op {
+            BlockOp::Load {
+                address,
+                ref d,
+                polls,
+            } => self.load(thread, address, d, polls, bus),
+            BlockOp::Store { address, ref a } => self.store(thread, address, a, bus),
+            BlockOp::Atomic {
+                address,
+                reduction,
+                ref d,
+                ref b,
+            } => self.reduce(thread, address, reduction, d.as_ref(), b, bus),
+            BlockOp::CompareAndSwap {
+                address,
+                ty,
+                d,
+                b,
+                c,
+            } => self.compare_and_swap(thread, address, ty, [d, b, c], bus),
+            BlockOp::BranchTable { index, first, len } => {
+                let index = self.registers.word(thread, index);
+                if index >= len {
+                    return Err(Rule::BranchIndex
+                        .broken(format!("`brx.idx` takes target {index} of {len}")));
+                }
+                self.threads[thread].next =
+                    self.setup.kernel.program.targets[(first + index) as usize];
+                Ok(Step::Continue)
+            }
+            BlockOp::Clock { d, shift } => {
+                self.registers.set(thread, d, bus.now() >> shift);
+                // The time always differs, and a loop that reads it is a wait all the same.
+                Ok(self.polled(thread, 0, 0))
+            }
+            BlockOp::Sleep => Ok(Step::Rest),
+            BlockOp::Trap => Err(Rule::Trap.broken("the kernel executed `trap`")),
+            BlockOp::Exit => {
+                self.acted(thread);
+                self.check_all_submitted(thread)?;
+                self.leave_warp(thread)?;
+                if self.live_warps == 0 {
+                    self.check_none_in_flight()?;
+                }
+                Ok(Step::Stop)
+            }
+            BlockOp::Collective { mask, op } => self.meet(thread, mask, op),
+            BlockOp::Mbarrier { address, op } => self.mbarrier(thread, address, op),
+            BlockOp::Issue(ref issue) => self.issue(thread, issue, bus),
+            BlockOp::Submit { fetches_only } => self.submit(thread, fetches_only),
+            BlockOp::WaitFabricReads => Ok(self.wait_fabric_reads(thread)),
+            BlockOp::CommitGroup => {
+                self.threads[thread].groups += 1;
+                Ok(Step::Continue)
+            }
+            BlockOp::WaitGroup {
+                newest_left,
+                reads_only,
+            } => Ok(self.wait_group(thread, newest_left, reads_only)),
+        }
+    }
+}

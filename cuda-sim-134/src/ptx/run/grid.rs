@@ -1,0 +1,271 @@
+//! A launch: which blocks are resident, and whose turn it is.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::block::{Block, Turn};
+use super::rule::Rule;
+use crate::ptx::{Bus, Fault, Kernel};
+
+/// The most work in a slice, in units of about one simple instruction.
+const SLICE_FUEL: i64 = 1 << 18;
+const MAX_BLOCK_THREADS: u64 = 1024;
+const MAX_SHARED_BYTES: usize = 1 << 20;
+/// Fewer blocks are resident than were asked for if they would take more host memory than this.
+const MAX_RESIDENT_BYTES: usize = 256 << 20;
+
+/// The shape and arguments of one launch.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) dynamic_shared: usize,
+    pub(crate) params: Vec<u8>,
+    /// How many blocks may have started and not finished.
+    pub(crate) resident_blocks: usize,
+    pub(crate) seed: u64,
+}
+
+/// What a slice of work achieved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Done,
+    Advanced,
+    /// The slice only polled global memory or slept, so the caller may nap.
+    Waiting,
+}
+
+/// What all the blocks of a launch share.
+#[derive(Debug)]
+pub(super) struct Setup {
+    pub(super) kernel: Arc<Kernel>,
+    pub(super) launch: Launch,
+}
+
+impl Setup {
+    pub(super) fn threads(&self) -> usize {
+        self.launch
+            .block
+            .iter()
+            .map(|&side| side as usize)
+            .product()
+    }
+
+    pub(super) fn shared_bytes(&self) -> usize {
+        self.kernel.program.dynamic_shared_offset + self.launch.dynamic_shared
+    }
+
+    fn block_footprint(&self) -> usize {
+        let program = &self.kernel.program;
+        self.threads() * (program.registers * size_of::<u64>() + program.local_bytes)
+            + self.shared_bytes()
+    }
+
+    /// The number of blocks, if the launch is one that can run.
+    fn check(&self) -> Result<u64, String> {
+        let Launch {
+            grid,
+            block,
+            dynamic_shared,
+            ref params,
+            ..
+        } = self.launch;
+        let kernel = &self.kernel;
+        let max_threads = kernel
+            .max_threads()
+            .map_or(MAX_BLOCK_THREADS, u64::from)
+            .min(MAX_BLOCK_THREADS);
+        if volume(block).is_none_or(|threads| threads > max_threads) {
+            return Err(format!(
+                "a block of {block:?} does not have 1 to {max_threads} threads"
+            ));
+        }
+        if let Some(required) = kernel.required_block.filter(|&required| required != block) {
+            return Err(format!(
+                "the block is {block:?}, and `.reqntid` is {required:?}"
+            ));
+        }
+        if dynamic_shared > MAX_SHARED_BYTES {
+            return Err(format!(
+                "{dynamic_shared} bytes of dynamic shared memory are more than {MAX_SHARED_BYTES}"
+            ));
+        }
+        if params.len() < kernel.param_bytes() {
+            return Err(format!(
+                "{} bytes of parameters were given for {}",
+                params.len(),
+                kernel.param_bytes()
+            ));
+        }
+        volume(grid)
+            .ok_or_else(|| format!("a grid of {grid:?} has no blocks, or too many to count"))
+    }
+}
+
+fn volume(shape: [u32; 3]) -> Option<u64> {
+    let volume = shape
+        .iter()
+        .try_fold(1_u64, |volume, &side| volume.checked_mul(side.into()));
+    volume.filter(|&volume| volume > 0)
+}
+
+/// The position of the `index`th element of a box, with x changing fastest.
+pub(super) fn coordinates(index: u64, shape: [u32; 3]) -> [u32; 3] {
+    let [width, height, _] = shape.map(u64::from);
+    [
+        index % width,
+        index / width % height,
+        index / width / height,
+    ]
+    .map(|axis| axis as u32)
+}
+
+/// Visits each block once, in a scattered order, without storing a list of them.
+#[derive(Debug, Default)]
+struct BlockOrder {
+    total: u64,
+    left: u64,
+    next: u64,
+    /// Shares no factor with `total`.
+    stride: u64,
+}
+
+impl BlockOrder {
+    fn new(total: u64, rng: &mut Rng) -> Self {
+        let mut stride = rng.u64(1..=total);
+        while greatest_common_divisor(stride, total) != 1 {
+            stride -= 1;
+        }
+        Self {
+            total,
+            left: total,
+            next: rng.u64(..total),
+            stride,
+        }
+    }
+
+    fn take(&mut self) -> Option<u64> {
+        self.left = self.left.checked_sub(1)?;
+        let index = self.next;
+        self.next = ((u128::from(index) + u128::from(self.stride)) % u128::from(self.total)) as u64;
+        Some(index)
+    }
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
+}
+
+/// A launched kernel.
+#[derive(Debug)]
+pub(crate) struct Grid {
+    setup: Arc<Setup>,
+    rng: Rng,
+    order: BlockOrder,
+    resident: Vec<Block>,
+    max_resident: usize,
+    /// A finished block, whose memory the next one takes over.
+    spare: Option<Block>,
+    fault: Option<Fault>,
+}
+
+impl Grid {
+    /// A launch that cannot run gives its fault from [`Self::run`].
+    pub(crate) fn new(kernel: Arc<Kernel>, launch: Launch) -> Self {
+        let mut grid = Self {
+            rng: Rng::with_seed(launch.seed),
+            setup: Arc::new(Setup { kernel, launch }),
+            order: BlockOrder::default(),
+            resident: Vec::new(),
+            max_resident: 0,
+            spare: None,
+            fault: None,
+        };
+        let setup = &grid.setup;
+        match setup.check() {
+            Ok(blocks) => {
+                grid.order = BlockOrder::new(blocks, &mut grid.rng);
+                let affordable = MAX_RESIDENT_BYTES / setup.block_footprint();
+                grid.max_resident = setup.launch.resident_blocks.min(affordable).max(1);
+            }
+            Err(cause) => {
+                grid.fault = Some(
+                    Rule::LaunchShape.broken(format!("{cause} (kernel {})", setup.kernel.name())),
+                );
+            }
+        }
+        grid
+    }
+
+    /// Does at most about a millisecond of work. After a fault, it only repeats the fault.
+    pub(crate) fn run(&mut self, bus: &mut impl Bus) -> Result<Progress, Fault> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        self.slice(bus)
+            .inspect_err(|fault| self.fault = Some(fault.clone()))
+    }
+
+    fn slice(&mut self, bus: &mut dyn Bus) -> Result<Progress, Fault> {
+        // Many slices are short, so that other grids see even a small one half done.
+        let enough = SLICE_FUEL >> self.rng.u32(0..=14);
+        let mut spent = 0;
+        let mut worked = false;
+        // This many blocks, at the front, can do nothing until something else happens.
+        let mut idle = 0;
+        while spent < if worked { enough } else { SLICE_FUEL } {
+            spent += self.admit();
+            if self.resident.is_empty() {
+                return Ok(Progress::Done);
+            }
+            if idle == self.resident.len() {
+                break;
+            }
+            let index = self.rng.usize(idle..self.resident.len());
+            let share = self.rng.i64(1..=enough);
+            let mut fuel = share;
+            match self.resident[index].turn(&self.setup.kernel.program, bus, &mut fuel)? {
+                Turn::Finished => {
+                    self.spare = Some(self.resident.swap_remove(index));
+                    worked = true;
+                }
+                Turn::Worked => worked = true,
+                Turn::Computed => {}
+                Turn::Idle => {
+                    self.resident.swap(idle, index);
+                    idle += 1;
+                }
+            }
+            spent += (share - fuel).max(1);
+        }
+        Ok(if worked || idle == 0 {
+            Progress::Advanced
+        } else {
+            Progress::Waiting
+        })
+    }
+
+    /// Starts one more block if there is room, and gives the fuel that it took.
+    fn admit(&mut self) -> i64 {
+        if self.resident.len() == self.max_resident {
+            return 0;
+        }
+        let Some(index) = self.order.take() else {
+            return 0;
+        };
+        let position = coordinates(index, self.setup.launch.grid);
+        let block = Block::new(
+            Arc::clone(&self.setup),
+            position,
+            self.rng.fork(),
+            self.spare.take(),
+        );
+        self.resident.push(block);
+        (self.setup.block_footprint() / 64) as i64
+    }
+}

@@ -1,0 +1,266 @@
+//! Loads, stores and atomics.
+
+use std::ops::Range;
+
+use super::block::{Block, Step};
+use super::registers::Staging;
+use super::rule::Rule;
+use super::shared::{Holder, Use};
+use crate::ptx::instruction::{Address, Register, SHARED_START, Space, Vector};
+use crate::ptx::math::Reduction;
+use crate::ptx::types::Type;
+use crate::ptx::{Bus, Fault, Place};
+
+impl Block {
+    #[inline]
+    pub(super) fn load(
+        &mut self,
+        thread: usize,
+        address: Address,
+        d: &Vector,
+        polls: bool,
+        bus: &mut dyn Bus,
+    ) -> Result<Step, Fault> {
+        let len = d.bytes();
+        let (space, address) = self.locate(thread, address, len)?;
+        let mut staging = Staging::default();
+        let out = &mut staging.0[..len];
+        match space {
+            Space::Global | Space::Generic => {
+                self.looked_outside = true;
+                bus.read(Place::Global(address), out)?;
+            }
+            Space::Shared => {
+                out.copy_from_slice(&self.shared.bytes[self.shared_range(address, len, Use::Read)?])
+            }
+            Space::Local => out.copy_from_slice(self.local_bytes(thread, address, len)?),
+            Space::Param => {
+                let range = within(
+                    address,
+                    len,
+                    self.setup.kernel.param_bytes(),
+                    Rule::ParamOutOfBounds,
+                )?;
+                out.copy_from_slice(&self.setup.launch.params[range]);
+            }
+        }
+        self.registers.scatter(thread, d, &staging);
+        Ok(if polls {
+            self.polled(thread, address, staging.word_at(0))
+        } else {
+            Step::Continue
+        })
+    }
+
+    #[inline]
+    pub(super) fn store(
+        &mut self,
+        thread: usize,
+        address: Address,
+        a: &Vector,
+        bus: &mut dyn Bus,
+    ) -> Result<Step, Fault> {
+        let len = a.bytes();
+        let (space, address) = self.locate(thread, address, len)?;
+        let staging = self.registers.gather(thread, a);
+        let data = &staging.0[..len];
+        match space {
+            Space::Global | Space::Generic => bus.write(Place::Global(address), data)?,
+            Space::Shared => {
+                let range = self.shared_range(address, len, Use::Write)?;
+                self.shared.bytes[range].copy_from_slice(data);
+            }
+            Space::Local => {
+                self.local_bytes(thread, address, len)?
+                    .copy_from_slice(data);
+                return Ok(Step::Continue);
+            }
+            Space::Param => {
+                return Err(Rule::WrongStateSpace.broken("a store to a kernel parameter"));
+            }
+        }
+        self.acted(thread);
+        Ok(Step::Continue)
+    }
+
+    /// Runs `atom`, or `red` if there is no `d`.
+    pub(super) fn reduce(
+        &mut self,
+        thread: usize,
+        address: Address,
+        mut reduction: Reduction,
+        d: Option<&Vector>,
+        b: &Vector,
+        bus: &mut dyn Bus,
+    ) -> Result<Step, Fault> {
+        let len = b.bytes();
+        let (space, address) = self.locate(thread, address, len)?;
+        if space == Space::Shared {
+            if b.len > 1 {
+                return Err(Rule::WrongStateSpace.broken("a vector atomic on shared memory"));
+            }
+            reduction.flush = false;
+        }
+        let operand = self.registers.gather(thread, b);
+        let mut change = |bytes: &mut [u8]| reduction.apply(bytes, &operand.0[..len]);
+        let Some(d) = d else {
+            self.update(space, address, len, &mut change, bus)?;
+            self.acted(thread);
+            return Ok(Step::Continue);
+        };
+        let (old, step) = self.fetch_and_update(thread, (space, address), len, &mut change, bus)?;
+        self.registers.scatter(thread, d, &old);
+        Ok(step)
+    }
+
+    pub(super) fn compare_and_swap(
+        &mut self,
+        thread: usize,
+        address: Address,
+        ty: Type,
+        [d, b, c]: [Register; 3],
+        bus: &mut dyn Bus,
+    ) -> Result<Step, Fault> {
+        let len = ty.bytes();
+        let location = self.locate(thread, address, len)?;
+        let [expected, new] =
+            [b, c].map(|register| self.registers.get(thread, register).to_le_bytes());
+        let mut change = |bytes: &mut [u8]| {
+            if *bytes == expected[..len] {
+                bytes.copy_from_slice(&new[..len]);
+            }
+        };
+        let (old, step) = self.fetch_and_update(thread, location, len, &mut change, bus)?;
+        self.registers.set(thread, d, old.word_at(0));
+        Ok(step)
+    }
+
+    /// Gives the old bytes. An atomic that changes nothing is a poll, as when a lock is taken.
+    fn fetch_and_update(
+        &mut self,
+        thread: usize,
+        (space, address): (Space, u64),
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+        bus: &mut dyn Bus,
+    ) -> Result<(Staging, Step), Fault> {
+        let mut old = Staging::default();
+        let mut changed = false;
+        let mut fetch = |bytes: &mut [u8]| {
+            old.0[..len].copy_from_slice(bytes);
+            change(bytes);
+            changed = *bytes != old.0[..len];
+        };
+        self.update(space, address, len, &mut fetch, bus)?;
+        let step = if changed {
+            self.acted(thread);
+            Step::Continue
+        } else {
+            self.polled(thread, address, old.word_at(0))
+        };
+        Ok((old, step))
+    }
+
+    #[inline]
+    fn update(
+        &mut self,
+        space: Space,
+        address: u64,
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+        bus: &mut dyn Bus,
+    ) -> Result<(), Fault> {
+        match space {
+            Space::Global | Space::Generic => {
+                self.looked_outside = true;
+                bus.update(Place::Global(address), len, change)
+            }
+            Space::Shared => {
+                let range = self.shared_range(address, len, Use::Write)?;
+                change(&mut self.shared.bytes[range]);
+                Ok(())
+            }
+            Space::Local | Space::Param => Err(Rule::WrongStateSpace
+                .broken("an atomic on memory that is neither global nor shared")),
+        }
+    }
+
+    /// Resolves the address of an access whose size, a power of two, is also its alignment.
+    #[inline]
+    pub(super) fn locate(
+        &self,
+        thread: usize,
+        address: Address,
+        len: usize,
+    ) -> Result<(Space, u64), Fault> {
+        let (space, address) = address.resolve(self.registers.of(thread));
+        if address & (len as u64 - 1) != 0 {
+            return Err(Rule::MisalignedAccess.broken(format!(
+                "an access of {len} bytes is at address {address:#x}"
+            )));
+        }
+        Ok((space, address))
+    }
+
+    fn local_bytes(&mut self, thread: usize, address: u64, len: usize) -> Result<&mut [u8], Fault> {
+        let per_thread = self.setup.kernel.program.local_bytes;
+        let range = within(address, len, per_thread, Rule::LocalOutOfBounds)?;
+        Ok(&mut self.local[thread * per_thread..][range])
+    }
+
+    /// Checks that shared bytes are in bounds, and free for this use.
+    #[inline]
+    pub(super) fn shared_range(
+        &self,
+        address: u64,
+        len: usize,
+        usage: Use,
+    ) -> Result<Range<usize>, Fault> {
+        let range = self.shared.range(address, len)?;
+        match self.shared.holder(&range, usage) {
+            None => Ok(range),
+            Some(holder) => Err(self.conflict(&range, usage, holder)),
+        }
+    }
+
+    #[cold]
+    fn conflict(&self, range: &Range<usize>, usage: Use, holder: Holder) -> Fault {
+        let verb = if usage == Use::Read {
+            "read"
+        } else {
+            "written"
+        };
+        let access = format!(
+            "{} bytes at shared address {} are {verb}",
+            range.len(),
+            SHARED_START + range.start
+        );
+        let Holder::Transfer(held_for) = holder else {
+            return Rule::MbarrierOverwritten.broken(format!(
+                "{access} while they hold an mbarrier that was not invalidated"
+            ));
+        };
+        let transfer = match self.transfers.holding(range, held_for) {
+            Some(transfer) => format!("{transfer} from {}", self.describe(transfer.origin)),
+            None => "a transfer".to_owned(),
+        };
+        match held_for {
+            Use::Read => Rule::SharedWrittenWhileRead.broken(format!(
+                "{access} before any wait has shown that {transfer}, has read them"
+            )),
+            Use::Write => Rule::SharedUsedWhileWritten.broken(format!(
+                "{access} before any wait has shown that {transfer}, has written them"
+            )),
+        }
+    }
+}
+
+#[inline]
+fn within(address: u64, len: usize, size: usize, rule: Rule) -> Result<Range<usize>, Fault> {
+    if address + len as u64 > size as u64 {
+        return Err(rule.broken(format!(
+            "{len} bytes at offset {address} end past the {size} bytes that there are"
+        )));
+    }
+    Ok(address as usize..address as usize + len)
+}
