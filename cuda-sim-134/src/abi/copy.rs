@@ -1,0 +1,210 @@
+//! Copies and fills. Each returns as early as NVIDIA's page on synchronisation behaviour allows.
+
+use std::{ffi::c_void, ptr::NonNull};
+
+use cuda_sys_134::CUdeviceptr;
+
+use super::argument::non_null;
+use crate::{
+    exec::{
+        Call,
+        stream::Stream,
+        transfer::{Pageable, Route},
+    },
+    model::{
+        rule::{self, Outcome, ensure},
+        table::Handle,
+    },
+};
+
+/// The host end of a copy.
+enum Host {
+    Pinned(u64),
+    Pageable(NonNull<u8>),
+}
+
+fn host_end(call: &Call, pointer: *mut c_void, name: &str) -> Outcome<Host> {
+    let start = non_null(pointer, name)?;
+    let address = start.addr().get() as u64;
+    let addresses = &call.world.model.process(call.process).addresses;
+    ensure!(
+        !addresses.is_device_address(address),
+        rule::COPY_RANGE,
+        "the host pointer {address:#x} is a device address"
+    );
+    Ok(match addresses.find(address) {
+        Some(_) => Host::Pinned(address),
+        None => Host::Pageable(start.cast()),
+    })
+}
+
+/// # Safety
+///
+/// `from` must be null, or stay valid and unchanged for `size` bytes until the copy completes.
+unsafe fn upload_route(
+    call: &Call,
+    to: CUdeviceptr,
+    from: *const c_void,
+    size: usize,
+) -> Outcome<Route> {
+    Ok(match host_end(call, from.cast_mut(), "from")? {
+        Host::Pinned(from) => Route::Between { from, to },
+        // SAFETY: the caller vouches for the bytes.
+        Host::Pageable(from) => Route::Upload {
+            from: unsafe { Pageable::new(from, size) },
+            to,
+        },
+    })
+}
+
+fn explicit_stream(call: &mut Call, stream: Handle) -> Outcome<Stream> {
+    call.may_need_context()?;
+    call.stream(stream)
+}
+
+/// Checks and queues a copy. One with a pageable end may wait for its stream, but need not.
+fn start(call: &mut Call, stream: Stream, route: Route, size: usize) -> Outcome {
+    let pageable = !matches!(route, Route::Between { .. });
+    call.check_route(stream, &route, size as u64)?;
+    call.queue_copy(stream, route, size as u64);
+    if pageable && call.world.model.machine.implicit_sync {
+        call.synchronize_stream(stream)?;
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// `from` must be null, or valid for reading `size` bytes.
+pub(super) unsafe fn upload(
+    call: &mut Call,
+    to: CUdeviceptr,
+    from: *const c_void,
+    size: usize,
+) -> Outcome {
+    let stream = call.legacy_stream()?;
+    if size == 0 {
+        return Ok(());
+    }
+    // SAFETY: before this call returns, the source is staged or the copy has completed.
+    let route = unsafe { upload_route(call, to, from, size) }?;
+    if let Route::Between { .. } = route {
+        start(call, stream, route, size)?;
+        return call.synchronize_stream(stream);
+    }
+    // The call returns once the source is staged, which is before the bytes are on the GPU.
+    call.check_route(stream, &route, size as u64)?;
+    call.synchronize_stream(stream)?;
+    start(call, stream, route.staged(), size)
+}
+
+/// # Safety
+///
+/// `from` must be null, or stay valid and unchanged for `size` bytes until the copy completes.
+pub(super) unsafe fn upload_async(
+    call: &mut Call,
+    to: CUdeviceptr,
+    from: *const c_void,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    if size == 0 {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for the bytes.
+    let route = unsafe { upload_route(call, to, from, size) }?;
+    start(call, stream, route, size)
+}
+
+/// # Safety
+///
+/// `to` must be null, or valid for writing `size` bytes.
+pub(super) unsafe fn download(
+    call: &mut Call,
+    to: *mut c_void,
+    from: CUdeviceptr,
+    size: usize,
+) -> Outcome {
+    let stream = call.legacy_stream()?;
+    // SAFETY: before this call returns, the copy has completed or been discarded.
+    unsafe { download_async(call, to, from, size, Handle::NULL) }?;
+    call.synchronize_stream(stream)
+}
+
+/// # Safety
+///
+/// `to` must be null, or stay valid and unused for `size` bytes until the copy completes.
+pub(super) unsafe fn download_async(
+    call: &mut Call,
+    to: *mut c_void,
+    from: CUdeviceptr,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    if size == 0 {
+        return Ok(());
+    }
+    let route = match host_end(call, to, "to")? {
+        Host::Pinned(to) => Route::Between { from, to },
+        // SAFETY: the caller vouches for the bytes.
+        Host::Pageable(to) => Route::Download {
+            from,
+            to: unsafe { Pageable::new(to, size) },
+        },
+    };
+    start(call, stream, route, size)
+}
+
+/// Despite its name, `cuMemcpyDtoD` does not wait.
+pub(super) fn between(call: &mut Call, to: CUdeviceptr, from: CUdeviceptr, size: usize) -> Outcome {
+    between_async(call, to, from, size, Handle::NULL)
+}
+
+pub(super) fn between_async(
+    call: &mut Call,
+    to: CUdeviceptr,
+    from: CUdeviceptr,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    if size == 0 {
+        return Ok(());
+    }
+    start(call, stream, Route::Between { from, to }, size)
+}
+
+pub(super) fn fill_8(
+    call: &mut Call,
+    to: CUdeviceptr,
+    value: u8,
+    count: u64,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    call.queue_fill(stream, to, &[value], count)
+}
+
+pub(super) fn fill_16(
+    call: &mut Call,
+    to: CUdeviceptr,
+    value: u16,
+    count: u64,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    call.queue_fill(stream, to, &value.to_le_bytes(), count)
+}
+
+pub(super) fn fill_32(
+    call: &mut Call,
+    to: CUdeviceptr,
+    value: u32,
+    count: u64,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    call.queue_fill(stream, to, &value.to_le_bytes(), count)
+}

@@ -1,0 +1,269 @@
+//! Libraries, kernels and launches.
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr::{self, NonNull},
+};
+
+use cuda_sys_134::{
+    CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CUdevice, CUfunction,
+    CUfunction_attribute as Attribute, CUjit_option as Jit, CUkernel, CUlibrary, CUlibraryOption,
+};
+
+use super::argument::{Out, array, non_null, store_text};
+use crate::{
+    exec::{Call, library::Shape},
+    model::{
+        rule::{self, Failure, Outcome, ensure},
+        table::Handle,
+    },
+    ptx::Kernel,
+};
+
+/// # Safety
+///
+/// `image` must be null, or a C string or a binary that has a zero byte. Each pair of arrays must
+/// be null or as long as its count, and a log buffer as long as the option for its size says.
+#[expect(clippy::too_many_arguments, reason = "they are the C function's")]
+pub(super) unsafe fn load(
+    call: &mut Call,
+    out: Out<CUlibrary>,
+    image: *const c_void,
+    jit_options: *mut Jit,
+    jit_values: *mut *mut c_void,
+    jit_count: u32,
+    options: *mut CUlibraryOption,
+    values: *mut *mut c_void,
+    count: u32,
+) -> Outcome {
+    // SAFETY: the caller vouches for the image and the arrays.
+    let (image, jit_options, options) = unsafe {
+        array(jit_values, jit_count as usize, "jit_values")?;
+        array(values, count as usize, "values")?;
+        (
+            CStr::from_ptr(non_null(image.cast_mut(), "image")?.as_ptr().cast()),
+            array(jit_options, jit_count as usize, "jit_options")?,
+            array(options, count as usize, "options")?,
+        )
+    };
+    ensure!(
+        jit_options
+            .iter()
+            .all(|option| option.0 < Jit::CU_JIT_NUM_OPTIONS.0)
+            && options
+                .iter()
+                .all(|option| option.0 < CUlibraryOption::CU_LIBRARY_NUM_OPTIONS.0),
+        rule::BAD_ARGUMENT,
+        "one of {jit_options:?} and {options:?} is unknown"
+    );
+
+    let loaded = call.load_library(image.to_bytes());
+    let errors = match &loaded {
+        Err(Failure::Broken(_, detail)) => detail.as_str(),
+        _ => "",
+    };
+    let logs = [
+        (
+            Jit::CU_JIT_INFO_LOG_BUFFER,
+            Jit::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+            "",
+        ),
+        (
+            Jit::CU_JIT_ERROR_LOG_BUFFER,
+            Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            errors,
+        ),
+    ];
+    let position = |wanted| jit_options.iter().position(|option| *option == wanted);
+    for (buffer, size, text) in logs {
+        if let (Some(buffer), Some(size)) = (position(buffer), position(size)) {
+            // SAFETY: both positions are in the array of values, and the caller vouches for the
+            // buffer. Its size is an `unsigned` that is kept in the value itself.
+            unsafe {
+                let size = jit_values.add(size);
+                if let Some(buffer) = NonNull::new(jit_values.add(buffer).read()) {
+                    let stored =
+                        store_text(buffer.cast(), size.read().addr() as u32 as usize, text);
+                    size.write(ptr::without_provenance_mut(stored));
+                }
+            }
+        }
+    }
+    out.set_handle(loaded?)
+}
+
+pub(super) fn unload(call: &mut Call, library: Handle) -> Outcome {
+    call.unload_library(library)
+}
+
+pub(super) fn kernel(call: &mut Call, out: Out<CUkernel>, library: Handle, name: &CStr) -> Outcome {
+    out.set_handle(call.find_kernel(library, &name.to_string_lossy())?)
+}
+
+pub(super) fn function(call: &mut Call, out: Out<CUfunction>, kernel: Handle) -> Outcome {
+    let context = call.context()?;
+    out.set_handle(call.function(kernel, context)?)
+}
+
+pub(super) fn load_function(call: &mut Call, function: Handle) -> Outcome {
+    call.load_function(function)
+}
+
+pub(super) fn attribute(
+    call: &mut Call,
+    value: Out<i32>,
+    attribute: Attribute,
+    kernel: Handle,
+    device: CUdevice,
+) -> Outcome {
+    let kernel = call.world.kernels.get(call.process, kernel)?;
+    let gpu = call.world.model.gpu(device)?;
+    value.set(match attribute {
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => kernel.max_threads() as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => kernel.code.static_shared() as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION => kernel.target_sm as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => call.world.model.machine.hardware.sm as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            kernel.max_dynamic_shared(gpu) as i32
+        }
+        Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+            kernel.carveout.get(&gpu).copied().unwrap_or(-1)
+        }
+        _ => {
+            return Err(unusable(
+                attribute,
+                attribute.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0,
+            ));
+        }
+    })
+}
+
+pub(super) fn set_attribute(
+    call: &mut Call,
+    attribute: Attribute,
+    value: i32,
+    kernel: Handle,
+    device: CUdevice,
+) -> Outcome {
+    let gpu = call.world.model.gpu(device)?;
+    let kernel = call.world.kernels.get_mut(call.process, kernel)?;
+    match attribute {
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            kernel.set_max_dynamic_shared(gpu, value)
+        }
+        Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+            ensure!(
+                (-1..=100).contains(&value),
+                rule::BAD_ARGUMENT,
+                "a carve-out of {value}%"
+            );
+            kernel.carveout.insert(gpu, value);
+            Ok(())
+        }
+        _ => {
+            let writable = Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH.0
+                ..Attribute::CU_FUNC_ATTRIBUTE_MAX.0;
+            Err(unusable(attribute, writable.contains(&attribute.0)))
+        }
+    }
+}
+
+fn unusable(attribute: Attribute, driver_takes_it: bool) -> Failure {
+    match driver_takes_it {
+        true => rule::NOT_SIMULATED.broken(format!("the simulator lacks {attribute:?}")),
+        false => rule::BAD_ARGUMENT.broken(format!("{attribute:?} is not valid here")),
+    }
+}
+
+/// # Safety
+///
+/// `parameters` and `extra` must each be null, or be laid out as `cuLaunchKernel` documents.
+#[expect(clippy::too_many_arguments, reason = "they are the C function's")]
+pub(super) unsafe fn launch(
+    call: &mut Call,
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_shared: u32,
+    stream: Handle,
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Outcome {
+    let stream = call.stream(stream)?;
+    let kernel = call.kernel_to_launch(function, stream)?;
+    let code = &call.world.kernels[kernel].code;
+    // SAFETY: the caller vouches for whichever is not null.
+    let bytes = unsafe {
+        match (parameters.is_null(), extra.is_null()) {
+            (false, false) => {
+                Err(rule::LAUNCH_PARAMETERS.broken("both kernelParams and extra are given"))
+            }
+            (true, false) => packed_parameters(code, extra),
+            (_, true) => separate_parameters(code, parameters),
+        }
+    }?;
+    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    call.launch(
+        kernel,
+        stream,
+        Shape {
+            grid,
+            block,
+            dynamic_shared,
+        },
+        bytes,
+    )
+}
+
+/// # Safety
+///
+/// `pointers` must be null, or hold one pointer for each parameter, null or to its bytes.
+unsafe fn separate_parameters(code: &Kernel, pointers: *const *mut c_void) -> Outcome<Vec<u8>> {
+    // SAFETY: the caller vouches for the array.
+    let pointers = unsafe { array(pointers, code.params().len(), "kernelParams") }?;
+    let mut bytes = vec![0; code.param_bytes()];
+    for (parameter, pointer) in code.params().iter().zip(pointers) {
+        // SAFETY: the caller vouches for each parameter.
+        let value = unsafe { array(pointer.cast(), parameter.size, "kernelParams[i]") }?;
+        bytes[parameter.offset..][..parameter.size].copy_from_slice(value);
+    }
+    Ok(bytes)
+}
+
+/// # Safety
+///
+/// `extra` must hold pairs of a name and a value up to a null name, with valid values.
+unsafe fn packed_parameters(code: &Kernel, mut extra: *const *mut c_void) -> Outcome<Vec<u8>> {
+    let (mut buffer, mut size) = (ptr::null(), 0);
+    // SAFETY: the caller vouches for the list, and the loop stops at its end.
+    unsafe {
+        while !extra.read().is_null() {
+            let (name, value) = (extra.read(), extra.add(1).read());
+            if name == CU_LAUNCH_PARAM_BUFFER_POINTER {
+                buffer = value.cast::<u8>();
+            } else if name == CU_LAUNCH_PARAM_BUFFER_SIZE {
+                size = non_null(value, "the buffer's size")?
+                    .cast::<usize>()
+                    .read_unaligned();
+            } else {
+                return Err(
+                    rule::LAUNCH_PARAMETERS.broken(format!("extra has the unknown name {name:p}"))
+                );
+            }
+            extra = extra.add(2);
+        }
+    }
+    let needed = code.param_bytes();
+    ensure!(
+        size == needed,
+        rule::LAUNCH_PARAMETERS,
+        "{} takes {needed} bytes of parameters, not {size}",
+        code.name()
+    );
+    // SAFETY: the caller vouches for the buffer.
+    Ok(unsafe { array(buffer, size, "the parameter buffer") }?.to_vec())
+}

@@ -1,0 +1,20 @@
+//! The driver's C interface. Pointers and C structs go no further than this module.
+//!
+//! To add a function, write it as a plain Rust function and give it a line in [`table`].
+
+mod argument;
+mod context;
+mod copy;
+mod device;
+mod driver;
+mod endpoint;
+mod library;
+mod memory;
+mod pool;
+mod slot;
+mod stream;
+mod table;
+mod vmm;
+
+pub(crate) use slot::Slot;
+pub(crate) use table::is_simulated;

@@ -1,0 +1,122 @@
+//! How an entry point finds its process. C functions carry no context, so each live process has a
+//! slot, and each slot has its own copy of every entry point.
+
+use std::{
+    cell::Cell,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use cuda_sys_134::{CUresult, GetProcAddress};
+use parking_lot::RwLock;
+
+use super::table::{self, Class};
+use crate::{
+    error::Error,
+    exec::{Call, Engine, internal_error},
+    model::{
+        rule::{self, Outcome, ensure},
+        table::{Handle, ProcessId},
+    },
+};
+
+pub(super) const SLOT_COUNT: usize = 128;
+
+#[derive(Clone)]
+struct Occupant {
+    engine: Arc<Engine>,
+    process: ProcessId,
+    /// Tells this occupant from the slot's earlier and later ones.
+    token: Handle,
+}
+
+static OCCUPANTS: [RwLock<Option<Occupant>>; SLOT_COUNT] = [const { RwLock::new(None) }; _];
+
+thread_local! {
+    /// The slot and token of the call that this thread is making, or made last.
+    static LAST_CALLED: Cell<Option<(usize, Handle)>> = const { Cell::new(None) };
+}
+
+/// A claim on a slot, given up on drop.
+pub(crate) struct Slot(usize);
+
+impl Slot {
+    pub(crate) fn claim(engine: &Arc<Engine>, process: ProcessId) -> Result<Self, Error> {
+        // Going round the slots keeps a dead process's entry points dead for as long as possible.
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let first = NEXT.fetch_add(1, Ordering::Relaxed) % SLOT_COUNT;
+        for index in (first..SLOT_COUNT).chain(0..first) {
+            let mut occupant = OCCUPANTS[index].write();
+            if occupant.is_none() {
+                *occupant = Some(Occupant {
+                    engine: Arc::clone(engine),
+                    process,
+                    token: Handle::fresh(),
+                });
+                return Ok(Self(index));
+            }
+        }
+        Err(Error::TooManyProcesses { limit: SLOT_COUNT })
+    }
+
+    pub(crate) fn get_proc_address(&self) -> GetProcAddress {
+        table::get_proc_address(self.0)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        *OCCUPANTS[self.0].write() = None;
+    }
+}
+
+/// The slot of the process that this thread called last, if that process still lives.
+pub(super) fn last_called() -> Option<usize> {
+    let (index, token) = LAST_CALLED.get()?;
+    (OCCUPANTS[index].read().as_ref()?.token == token).then_some(index)
+}
+
+/// Runs one call for the process in a slot. No panic gets past it.
+pub(super) fn dispatch(
+    slot: usize,
+    name: &'static str,
+    class: Class,
+    body: &mut dyn FnMut(&mut Call<'_>) -> Outcome,
+) -> CUresult {
+    let Some(Occupant {
+        engine,
+        process,
+        token,
+    }) = OCCUPANTS[slot].read().clone()
+    else {
+        return CUresult::CUDA_ERROR_DEINITIALIZED;
+    };
+    LAST_CALLED.set(Some((slot, token)));
+
+    let mut call = Call::begin(&engine, process);
+    if !call.world.model.is_live(process) {
+        return CUresult::CUDA_ERROR_DEINITIALIZED;
+    }
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        call.world.count_call(table::base_name(name))?;
+        ensure!(
+            class == Class::Anytime || call.world.model.process(process).initialized,
+            rule::NOT_INITIALIZED,
+            "cuInit has not succeeded"
+        );
+        body(&mut call)
+    }));
+    let code = match outcome.unwrap_or_else(|panic| Err(internal_error(panic))) {
+        Ok(()) => CUresult::CUDA_SUCCESS,
+        // Reporting walks the state that a panic may have left half changed.
+        Err(failure) => panic::catch_unwind(AssertUnwindSafe(|| {
+            call.world.report(process, name, failure)
+        }))
+        .unwrap_or(CUresult::CUDA_ERROR_UNKNOWN),
+    };
+    call.end();
+    code
+}

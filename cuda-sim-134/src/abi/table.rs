@@ -1,0 +1,226 @@
+//! The entry points: one line for each function that is simulated.
+
+use std::ffi::{c_char, c_void};
+
+use cuda_sys_134::*;
+use seq_macro::seq;
+
+use super::{
+    argument::Argument,
+    context, copy, device, driver, endpoint, library, memory, pool,
+    slot::{self, SLOT_COUNT, dispatch},
+    stream, vmm,
+};
+use crate::model::rule;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    /// Works before `cuInit`.
+    Anytime,
+    Plain,
+    /// Has a second form for the per-thread default stream.
+    Streamed,
+}
+
+/// The address of an entry point.
+#[derive(Clone, Copy)]
+pub(super) struct Address(pub(super) *mut c_void);
+
+// SAFETY: it is the address of code.
+unsafe impl Sync for Address {}
+
+macro_rules! entry_points {
+    ($($class:ident $name:ident($($argument:ident: $type:ty),*) => $function:path;)+) => {
+        $(
+            #[expect(non_snake_case, reason = "it has the C function's name")]
+            mod $name {
+                use super::*;
+
+                /// There is one of these for each slot, so it does nothing but pass its slot on.
+                pub(super) unsafe extern "C" fn entry<const SLOT: usize>(
+                    $($argument: $type),*
+                ) -> CUresult {
+                    // SAFETY: the arguments are the caller's.
+                    unsafe { shared($($argument,)* SLOT) }
+                }
+
+                #[inline(never)]
+                #[allow(unused_unsafe, reason = "a safe function may have no arguments")]
+                unsafe extern "C" fn shared($($argument: $type,)* slot: usize) -> CUresult {
+                    dispatch(slot, stringify!($name), Class::$class, &mut |call| {
+                        // SAFETY: the C caller keeps to NVIDIA's rules for the pointers, and
+                        // neither the conversions nor the functions ask for more.
+                        unsafe {
+                            $function(call, $(Argument::convert($argument, stringify!($argument))?),*)
+                        }
+                    })
+                }
+            }
+        )+
+
+        const SIMULATED: &[(&str, Class)] = &[$((stringify!($name), Class::$class)),+];
+
+        /// The first cast checks each signature against the bindings.
+        const fn entries<const SLOT: usize>() -> [Address; SIMULATED.len()] {
+            [$(Address($name::entry::<SLOT> as pfn::$name as *mut c_void)),+]
+        }
+    };
+}
+
+entry_points! {
+    Anytime cuInit(flags: u32) => driver::init;
+    Anytime cuDriverGetVersion(version: *mut i32) => driver::version;
+    Anytime cuGetErrorName(code: CUresult, text: *mut *const c_char) => driver::error_name;
+    Anytime cuGetErrorString(code: CUresult, text: *mut *const c_char) => driver::error_string;
+    Anytime cuGetProcAddress(symbol: *const c_char, address: *mut *mut c_void, version: i32, flags: u64, status: *mut CUdriverProcAddressQueryResult) => driver::proc_address;
+
+    Plain cuDeviceGet(device: *mut CUdevice, ordinal: i32) => device::get;
+    Plain cuDeviceGetCount(count: *mut i32) => device::count;
+    Plain cuDeviceGetName(name: *mut c_char, capacity: i32, device: CUdevice) => device::name;
+    Plain cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice) => device::uuid;
+    Plain cuDeviceTotalMem(bytes: *mut usize, device: CUdevice) => device::total_memory;
+    Plain cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice) => device::attribute;
+    Plain cuDeviceCanAccessPeer(can: *mut i32, device: CUdevice, peer: CUdevice) => device::can_access_peer;
+    Plain cuDeviceGetP2PAttribute(value: *mut i32, attribute: CUdevice_P2PAttribute, from: CUdevice, to: CUdevice) => device::link_attribute;
+    Plain cuDeviceGetCliqueCount(count: *mut usize, device: CUdevice) => device::clique_count;
+    Plain cuDeviceGetCliqueInfo(cliques: *mut CUcliqueInfo, count: *mut usize, device: CUdevice) => device::clique_info;
+    Plain cuDeviceGetFabricClusterUuid(uuid: *mut CUuuid, device: CUdevice) => device::cluster_uuid;
+
+    Plain cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) => context::retain;
+    Plain cuDevicePrimaryCtxRelease(device: CUdevice) => context::release;
+    Plain cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut u32, active: *mut i32) => context::state;
+    Plain cuCtxPushCurrent(context: CUcontext) => context::push;
+    Plain cuCtxPopCurrent(context: *mut CUcontext) => context::pop;
+    Plain cuCtxGetCurrent(context: *mut CUcontext) => context::current;
+    Plain cuCtxSetCurrent(context: CUcontext) => context::set_current;
+    Plain cuCtxGetDevice(device: *mut CUdevice) => context::current_device;
+    Plain cuCtxGetDevice_v2(device: *mut CUdevice, context: CUcontext) => context::device;
+    Plain cuCtxSynchronize() => context::synchronize_current;
+    Plain cuCtxSynchronize_v2(context: CUcontext) => context::synchronize;
+
+    Plain cuStreamCreate(stream: *mut CUstream, flags: u32) => stream::create;
+    Plain cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32) => stream::create_with_priority;
+    Plain cuStreamDestroy(stream: CUstream) => stream::destroy;
+    Streamed cuStreamQuery(stream: CUstream) => stream::query;
+    Streamed cuStreamSynchronize(stream: CUstream) => stream::synchronize;
+    Streamed cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) => stream::wait_event;
+    Plain cuEventCreate(event: *mut CUevent, flags: u32) => stream::create_event;
+    Plain cuEventDestroy(event: CUevent) => stream::destroy_event;
+    Streamed cuEventRecord(event: CUevent, stream: CUstream) => stream::record_event;
+    Plain cuEventQuery(event: CUevent) => stream::query_event;
+    Plain cuEventSynchronize(event: CUevent) => stream::synchronize_event;
+    Plain cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent) => stream::elapsed_time;
+
+    Plain cuMemGetInfo(free: *mut usize, total: *mut usize) => memory::info;
+    Plain cuMemAlloc(address: *mut CUdeviceptr, size: usize) => memory::allocate;
+    Plain cuMemFree(address: CUdeviceptr) => memory::free;
+    Plain cuMemHostAlloc(pointer: *mut *mut c_void, size: usize, flags: u32) => memory::allocate_pinned;
+    Plain cuMemHostGetDevicePointer(address: *mut CUdeviceptr, pointer: *mut c_void, flags: u32) => memory::pinned_address;
+    Plain cuMemFreeHost(pointer: *mut c_void) => memory::free_pinned;
+
+    Plain cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) => pool::create;
+    Plain cuMemPoolDestroy(pool: CUmemoryPool) => pool::destroy;
+    Plain cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void) => pool::set_attribute;
+    Plain cuMemPoolGetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void) => pool::attribute;
+    Plain cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize) => pool::set_access;
+    Plain cuMemPoolTrimTo(pool: CUmemoryPool, keep: usize) => pool::trim;
+    Streamed cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, size: usize, pool: CUmemoryPool, stream: CUstream) => pool::allocate;
+    Streamed cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) => pool::free;
+
+    Streamed cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, size: usize) => copy::upload;
+    Streamed cuMemcpyDtoH(to: *mut c_void, from: CUdeviceptr, size: usize) => copy::download;
+    Streamed cuMemcpyDtoD(to: CUdeviceptr, from: CUdeviceptr, size: usize) => copy::between;
+    Streamed cuMemcpyHtoDAsync(to: CUdeviceptr, from: *const c_void, size: usize, stream: CUstream) => copy::upload_async;
+    Streamed cuMemcpyDtoHAsync(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream) => copy::download_async;
+    Streamed cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) => copy::between_async;
+    Streamed cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream) => copy::fill_8;
+    Streamed cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream) => copy::fill_16;
+    Streamed cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream) => copy::fill_32;
+
+    Plain cuMemGetAllocationGranularity(granularity: *mut usize, properties: *const CUmemAllocationProp, option: CUmemAllocationGranularity_flags) => vmm::granularity;
+    Plain cuMemAddressReserve(address: *mut CUdeviceptr, size: usize, alignment: usize, hint: CUdeviceptr, flags: u64) => vmm::reserve;
+    Plain cuMemAddressFree(address: CUdeviceptr, size: usize) => vmm::free_addresses;
+    Plain cuMemCreate(handle: *mut CUmemGenericAllocationHandle, size: usize, properties: *const CUmemAllocationProp, flags: u64) => vmm::create;
+    Plain cuMemRelease(handle: CUmemGenericAllocationHandle) => vmm::release;
+    Plain cuMemMap(address: CUdeviceptr, size: usize, offset: usize, handle: CUmemGenericAllocationHandle, flags: u64) => vmm::map;
+    Plain cuMemUnmap(address: CUdeviceptr, size: usize) => vmm::unmap;
+    Plain cuMemSetAccess(address: CUdeviceptr, size: usize, grants: *const CUmemAccessDesc, count: usize) => vmm::set_access;
+
+    Plain cuLibraryLoadData(library: *mut CUlibrary, image: *const c_void, jit_options: *mut CUjit_option, jit_values: *mut *mut c_void, jit_count: u32, options: *mut CUlibraryOption, values: *mut *mut c_void, count: u32) => library::load;
+    Plain cuLibraryUnload(library: CUlibrary) => library::unload;
+    Plain cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char) => library::kernel;
+    Plain cuKernelGetFunction(function: *mut CUfunction, kernel: CUkernel) => library::function;
+    Plain cuFuncLoad(function: CUfunction) => library::load_function;
+    Plain cuKernelGetAttribute(value: *mut i32, attribute: CUfunction_attribute, kernel: CUkernel, device: CUdevice) => library::attribute;
+    Plain cuKernelSetAttribute(attribute: CUfunction_attribute, value: i32, kernel: CUkernel, device: CUdevice) => library::set_attribute;
+    Streamed cuLaunchKernel(function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void) => library::launch;
+
+    Plain cuLogicalEndpointIdReserve(first: *mut u32, count: u32) => endpoint::reserve_ids;
+    Plain cuLogicalEndpointIdRelease(first: u32, count: u32) => endpoint::release_ids;
+    Plain cuLogicalEndpointGetLimits(alignment: *mut u64, max_size: *mut u64, properties: *const CUlogicalEndpointProp) => endpoint::limits;
+    Plain cuLogicalEndpointCreate(id: u32, properties: *const CUlogicalEndpointProp) => endpoint::create;
+    Plain cuLogicalEndpointAddDevice(id: u32, device: CUdevice) => endpoint::add_device;
+    Plain cuLogicalEndpointQuery(first: u32, count: u32, ready: *mut i32) => endpoint::query;
+    Plain cuLogicalEndpointBindAddr(id: u32, device: CUdevice, offset: u64, pointer: *mut c_void, size: u64, flags: u64) => endpoint::bind_address;
+    Plain cuLogicalEndpointBindMem(id: u32, device: CUdevice, offset: u64, handle: CUmemGenericAllocationHandle, handle_offset: u64, size: u64, flags: u64) => endpoint::bind_handle;
+    Plain cuLogicalEndpointUnbind(id: u32, device: CUdevice, offset: u64, size: u64) => endpoint::unbind;
+    Plain cuLogicalEndpointExport(handle: *mut c_void, id: u32, handle_type: CUlogicalEndpointIpcHandleType) => endpoint::export;
+    Plain cuLogicalEndpointImport(id: u32, handle: *const c_void, handle_type: CUlogicalEndpointIpcHandleType) => endpoint::import;
+    Plain cuLogicalEndpointDestroy(id: u32) => endpoint::destroy;
+}
+
+static ENTRIES: [[Address; SIMULATED.len()]; SLOT_COUNT] =
+    seq!(SLOT in 0..128 { [#(entries::<SLOT>(),)*] });
+
+pub(super) fn get_proc_address(slot: usize) -> GetProcAddress {
+    static ALL: [GetProcAddress; SLOT_COUNT] =
+        seq!(SLOT in 0..128 { [#(cuGetProcAddress::entry::<SLOT>,)*] });
+    ALL[slot]
+}
+
+/// The name that `cuGetProcAddress` knows a function by.
+pub(super) fn base_name(name: &str) -> &str {
+    name.split_once('_').map_or(name, |(base, _)| base)
+}
+
+pub(crate) fn is_simulated(function: &str) -> bool {
+    SIMULATED
+        .iter()
+        .any(|(name, _)| base_name(name) == function)
+}
+
+/// The entry point of a simulated function for one slot, and its class.
+pub(super) fn simulated(name: &str, slot: usize) -> Option<(Address, Class)> {
+    let index = SIMULATED.iter().position(|(known, _)| *known == name)?;
+    Some((ENTRIES[slot][index], SIMULATED[index].1))
+}
+
+/// An entry point for row `row` of [`FUNCTIONS`] that reports it as not simulated.
+pub(super) fn lacking(row: usize) -> Address {
+    /// It ignores its arguments, which every 64-bit C calling convention lets a function do.
+    extern "C" fn entry<const ROW: usize>() -> CUresult {
+        report_lacking(ROW)
+    }
+    static ALL: &[extern "C" fn() -> CUresult] = seq!(ROW in 0..640 { &[#(entry::<ROW>,)*] });
+    const { assert!(FUNCTIONS.len() <= ALL.len()) };
+    Address(ALL[row] as *mut c_void)
+}
+
+/// A copy of each of these for every slot would take minutes to compile, so the report goes to the
+/// process that the thread called last.
+#[inline(never)]
+extern "C" fn report_lacking(row: usize) -> CUresult {
+    let name = FUNCTIONS[row].name;
+    let detail = match is_simulated(name) {
+        true => "the simulator lacks the per-thread-stream form of this function",
+        false => "the simulator lacks this function",
+    };
+    let Some(slot) = slot::last_called() else {
+        use std::io::Write;
+        writeln!(std::io::stderr(), "cuda-sim-134: {name}: {detail}").ok();
+        return rule::NOT_SIMULATED.code;
+    };
+    dispatch(slot, name, Class::Anytime, &mut |_| {
+        Err(rule::NOT_SIMULATED.broken(detail))
+    })
+}

@@ -1,0 +1,182 @@
+//! Virtual memory management.
+
+use cuda_sys_134::{
+    CUdeviceptr, CUmemAccess_flags as AccessFlags, CUmemAccessDesc,
+    CUmemAllocationGranularity_flags as Granularity, CUmemAllocationProp, CUmemAllocationType,
+    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType as LocationType,
+};
+
+use super::argument::{In, Out, array, ensure_flags};
+use crate::{
+    exec::Call,
+    model::{
+        address::Protection,
+        memory::Home,
+        rule::{self, Outcome, ensure},
+        table::Handle,
+    },
+};
+
+/// Checks the fields that pools and handles have in common.
+pub(super) fn ensure_pinned(kind: CUmemAllocationType, reserved: &[u8]) -> Outcome {
+    ensure!(
+        kind == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        rule::BAD_ARGUMENT,
+        "{kind:?} is not valid here"
+    );
+    ensure!(
+        reserved.iter().all(|byte| *byte == 0),
+        rule::BAD_ARGUMENT,
+        "a reserved byte is not 0"
+    );
+    Ok(())
+}
+
+pub(super) fn home(call: &Call, location: CUmemLocation) -> Outcome<Home> {
+    let model = &call.world.model;
+    // SAFETY: it is called only for the types of location whose field is `id`.
+    let id = || unsafe { location.u.id };
+    let kind = location.type_;
+    match kind {
+        LocationType::CU_MEM_LOCATION_TYPE_DEVICE => Ok(Home::Gpu(model.gpu(id())?)),
+        LocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA => {
+            let last = model.machine.host_node(model.machine.gpus - 1);
+            let node = usize::try_from(id()).ok().filter(|node| *node <= last);
+            let unknown = || rule::BAD_ARGUMENT.broken(format!("there is no host node {}", id()));
+            node.map(Home::HostNode).ok_or_else(unknown)
+        }
+        LocationType::CU_MEM_LOCATION_TYPE_HOST
+        | LocationType::CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN => {
+            Err(rule::NOT_SIMULATED.broken(format!("the simulator lacks {kind:?}")))
+        }
+        _ => Err(rule::BAD_ARGUMENT.broken(format!("{kind:?} is not valid here"))),
+    }
+}
+
+/// Decodes access descriptors into a GPU and its protection.
+///
+/// # Safety
+///
+/// `descriptors` must be null, or point to `count` of them.
+pub(super) unsafe fn grants(
+    call: &Call,
+    descriptors: *const CUmemAccessDesc,
+    count: usize,
+) -> Outcome<Vec<(usize, Protection)>> {
+    ensure!(count > 0, rule::BAD_ARGUMENT, "the count is 0");
+    let grant = |descriptor: &CUmemAccessDesc| {
+        let Home::Gpu(gpu) = home(call, descriptor.location)? else {
+            return Err(rule::NOT_SIMULATED.broken("the simulator cannot map memory for the host"));
+        };
+        match descriptor.flags {
+            AccessFlags::CU_MEM_ACCESS_FLAGS_PROT_NONE => Ok((gpu, Protection::None)),
+            AccessFlags::CU_MEM_ACCESS_FLAGS_PROT_READ => Ok((gpu, Protection::Read)),
+            AccessFlags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE => Ok((gpu, Protection::ReadWrite)),
+            flags => Err(rule::BAD_ARGUMENT.broken(format!("{flags:?} is not valid here"))),
+        }
+    };
+    // SAFETY: the caller vouches for the array.
+    unsafe { array(descriptors, count, "grants") }?
+        .iter()
+        .map(grant)
+        .collect()
+}
+
+pub(super) fn granularity(
+    call: &mut Call,
+    out: Out<usize>,
+    In(properties): In<CUmemAllocationProp>,
+    option: Granularity,
+) -> Outcome {
+    ensure_flags(
+        option.0,
+        Granularity::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED.0,
+    )?;
+    ensure_pinned(properties.type_, &properties.allocFlags.reserved)?;
+    home(call, properties.location)?;
+    out.set(call.world.model.machine.granularity as usize)
+}
+
+pub(super) fn reserve(
+    call: &mut Call,
+    out: Out<CUdeviceptr>,
+    size: u64,
+    alignment: u64,
+    hint: CUdeviceptr,
+    flags: u64,
+) -> Outcome {
+    ensure_flags(flags, 0)?;
+    out.set(
+        call.world
+            .model
+            .reserve_addresses(call.process, size, alignment, hint)?,
+    )
+}
+
+pub(super) fn free_addresses(call: &mut Call, address: CUdeviceptr, size: u64) -> Outcome {
+    call.world.model.free_addresses(call.process, address, size)
+}
+
+pub(super) fn create(
+    call: &mut Call,
+    out: Out<CUmemGenericAllocationHandle>,
+    size: u64,
+    In(properties): In<CUmemAllocationProp>,
+    flags: u64,
+) -> Outcome {
+    ensure_flags(flags, 0)?;
+    ensure_pinned(properties.type_, &properties.allocFlags.reserved)?;
+    let (home, handle_types) = (
+        home(call, properties.location)?,
+        properties.requestedHandleTypes.0,
+    );
+    out.set(
+        call.world
+            .model
+            .create_physical(call.process, home, size, handle_types)?
+            .0,
+    )
+}
+
+pub(super) fn release(call: &mut Call, handle: Handle) -> Outcome {
+    call.world.model.release_physical(call.process, handle)
+}
+
+pub(super) fn map(
+    call: &mut Call,
+    address: CUdeviceptr,
+    size: u64,
+    offset: u64,
+    handle: Handle,
+    flags: u64,
+) -> Outcome {
+    ensure_flags(flags, 0)?;
+    ensure!(
+        offset == 0,
+        rule::MAP_RANGE,
+        "the offset is {offset}, and only 0 is allowed"
+    );
+    call.world.model.map(call.process, address, size, handle)
+}
+
+pub(super) fn unmap(call: &mut Call, address: CUdeviceptr, size: u64) -> Outcome {
+    call.may_synchronize_all()?;
+    call.world.model.unmap(call.process, address, size)
+}
+
+/// # Safety
+///
+/// `descriptors` must be null, or point to `count` of them.
+pub(super) unsafe fn set_access(
+    call: &mut Call,
+    address: CUdeviceptr,
+    size: u64,
+    descriptors: *const CUmemAccessDesc,
+    count: usize,
+) -> Outcome {
+    // SAFETY: the caller vouches for the array.
+    let grants = unsafe { grants(call, descriptors, count) }?;
+    call.world
+        .model
+        .set_access(call.process, address, size, &grants)
+}

@@ -1,0 +1,268 @@
+//! The memory system that the interpreter sees, with a cache of checked pages in front of the model.
+
+use std::{sync::Arc, time::Instant};
+
+use cuda_sys_134::CUresult;
+
+use crate::{
+    model::{
+        Model,
+        access::{Accessor, Extent, Need, Request, Space},
+        memory::Backing,
+        pinned::Pinned,
+        rule::{self, Failure},
+        storage::{Frame, PAGE},
+    },
+    ptx::{Access, Bus, Fault, FaultKind, LinkError, Place},
+};
+
+const ENTRY_BITS: u32 = 8;
+/// `%globaltimer` counts from the epoch, so it is never small. This is a moment in 2026.
+const TIMER_START: u64 = 1_780_000_000_000_000_000;
+
+/// The part of one committed page that an earlier access was cleared for.
+#[derive(Clone, Copy)]
+struct Entry {
+    space: u64,
+    start: u64,
+    len: u32,
+    /// Where `start` is in the frame.
+    offset: u32,
+    frame: Frame,
+    allows: Need,
+}
+
+/// One GPU's view for one slice. It borrows the model, so nothing can be freed, unmapped or unbound
+/// while it lives, and its cache needs no invalidation.
+pub(super) struct GpuBus<'a> {
+    model: &'a mut Model,
+    who: Accessor,
+    started: Instant,
+    fail_next_transfer: &'a mut bool,
+    entries: [Entry; 1 << ENTRY_BITS],
+    /// The pinned buffer that was used last. Any GPU may do anything to one.
+    pinned: Option<Arc<Pinned>>,
+}
+
+#[inline]
+fn request(place: Place, len: usize, need: Need) -> Request {
+    let (space, start) = match place {
+        Place::Global(address) => (Space::Global, address),
+        Place::Fabric {
+            id,
+            offset,
+            multimem,
+        } => (Space::Fabric { id, multimem }, offset),
+    };
+    Request {
+        space,
+        start,
+        len: len as u64,
+        need,
+    }
+}
+
+/// A number for the request's space, and the index of its entry.
+#[inline]
+fn key(request: Request) -> (u64, usize) {
+    let space = match request.space {
+        Space::Global => 0,
+        Space::Fabric { id, multimem } => u64::from(id) << 2 | u64::from(multimem) << 1 | 1,
+    };
+    let hash = ((request.start / PAGE) ^ (space << 28)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (space, (hash >> (64 - ENTRY_BITS)) as usize)
+}
+
+impl<'a> GpuBus<'a> {
+    pub(super) fn new(
+        model: &'a mut Model,
+        who: Accessor,
+        started: Instant,
+        fail_next_transfer: &'a mut bool,
+    ) -> Self {
+        let frame = Frame::default();
+        let empty = Entry {
+            space: u64::MAX,
+            start: 0,
+            len: 0,
+            offset: 0,
+            frame,
+            allows: Need::Read,
+        };
+        Self {
+            model,
+            who,
+            started,
+            fail_next_transfer,
+            entries: [empty; _],
+            pinned: None,
+        }
+    }
+
+    #[inline]
+    fn cached(&mut self, request: Request) -> Option<&mut [u8]> {
+        let (space, index) = key(request);
+        let entry = &self.entries[index];
+        let within = request.start.wrapping_sub(entry.start);
+        let room = u64::from(entry.len).checked_sub(within)?;
+        if entry.space != space || request.len > room || request.need > entry.allows {
+            return None;
+        }
+        let from = entry.offset as usize + within as usize;
+        Some(&mut self.model.memory.frames.bytes(entry.frame)[from..from + request.len as usize])
+    }
+
+    fn cached_pinned(&self, request: Request) -> Option<(&Pinned, usize)> {
+        let pinned = self
+            .pinned
+            .as_deref()
+            .filter(|_| request.space == Space::Global)?;
+        let offset = request.start.checked_sub(pinned.as_ptr().addr() as u64)?;
+        rule::fits(offset, request.len, pinned.len() as u64).then_some((pinned, offset as usize))
+    }
+
+    /// Checks the request's first byte, and caches all of its page that the check holds for.
+    fn load(&mut self, request: Request) -> Result<(), Fault> {
+        if request.len == 0 || self.cached_pinned(request).is_some() {
+            return Ok(());
+        }
+        let Extent { range, backing } = self.model.extent(self.who, request, request.start)?;
+        match backing {
+            Backing::Pinned(pinned) => self.pinned = Some(pinned),
+            Backing::Block(block, base) => {
+                let in_extent = request.start - range.start;
+                let in_page = (base + in_extent) % PAGE;
+                let before = in_extent.min(in_page);
+                let after = (range.end - request.start).min(PAGE - in_page);
+                let (space, index) = key(request);
+                self.entries[index] = Entry {
+                    space,
+                    start: request.start - before,
+                    len: (before + after) as u32,
+                    offset: (in_page - before) as u32,
+                    frame: self.model.memory.frame_at(block, base + in_extent),
+                    allows: request.need,
+                };
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_uncached(&mut self, request: Request, out: &mut [u8]) -> Result<(), Fault> {
+        self.load(request)?;
+        match self.cached_pinned(request) {
+            Some((pinned, offset)) => pinned.read(offset, out),
+            None => self.model.read(self.who, request, out)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write_uncached(&mut self, request: Request, data: &[u8]) -> Result<(), Fault> {
+        self.load(request)?;
+        match self.cached_pinned(request) {
+            Some((pinned, offset)) => pinned.write(offset, data),
+            None => self.model.write(self.who, request, data)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn update_uncached(
+        &mut self,
+        request: Request,
+        change: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Fault> {
+        self.load(request)?;
+        if let Some((pinned, offset)) = self.cached_pinned(request)
+            && pinned.update_word(offset, request.len as usize, change)
+        {
+            return Ok(());
+        }
+        // The machine's lock makes this atomic for every GPU.
+        let mut bytes = vec![0; request.len as usize];
+        self.model.read(self.who, request, &mut bytes)?;
+        change(&mut bytes);
+        Ok(self.model.write(self.who, request, &bytes)?)
+    }
+}
+
+impl Bus for GpuBus<'_> {
+    fn check(&mut self, place: Place, len: usize, access: Access) -> Result<(), Fault> {
+        let need = match access {
+            Access::Read => Need::Read,
+            Access::Write => Need::Write,
+            Access::Update => Need::Atomic,
+            Access::Count => Need::Count,
+        };
+        let request = request(place, len, need);
+        if self.cached(request).is_none() {
+            self.model.check(self.who, request)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read(&mut self, place: Place, out: &mut [u8]) -> Result<(), Fault> {
+        let request = request(place, out.len(), Need::Read);
+        let Some(bytes) = self.cached(request) else {
+            return self.read_uncached(request, out);
+        };
+        out.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault> {
+        let request = request(place, data.len(), Need::Write);
+        let Some(bytes) = self.cached(request) else {
+            return self.write_uncached(request, data);
+        };
+        bytes.copy_from_slice(data);
+        Ok(())
+    }
+
+    #[inline]
+    fn update(
+        &mut self,
+        place: Place,
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Fault> {
+        let request = request(place, len, Need::Atomic);
+        let Some(bytes) = self.cached(request) else {
+            return self.update_uncached(request, change);
+        };
+        change(bytes);
+        Ok(())
+    }
+
+    fn link_error(&mut self) -> Option<LinkError> {
+        let reported = self.model.machine.report_link_errors;
+        std::mem::take(self.fail_next_transfer).then_some(LinkError { reported })
+    }
+
+    fn now(&mut self) -> u64 {
+        TIMER_START + self.started.elapsed().as_nanos() as u64
+    }
+}
+
+impl From<Failure> for Fault {
+    #[cold]
+    fn from(failure: Failure) -> Self {
+        let (rule, detail) = match failure {
+            Failure::Broken(rule, detail) => (rule, detail),
+            Failure::Status(code) => (rule::INTERNAL_ERROR, format!("stream work met {code:?}")),
+        };
+        let kind = match rule.code {
+            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS => FaultKind::IllegalAddress,
+            _ => FaultKind::Undefined,
+        };
+        Self {
+            kind,
+            rule: rule.name,
+            detail,
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Who runs the work: a host thread while it blocks in a call, and otherwise the executor thread.
+//!
+//! A waiting host thread runs the work itself, so a program that queues and then synchronises
+//! never waits for another thread to be scheduled.
+
+use std::{
+    io,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use cuda_sys_134::CUresult;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{World, scheduler::Step};
+use crate::{
+    machine::Machine,
+    model::{
+        rule::{Failure, Outcome},
+        table::{Handle, ProcessId},
+    },
+};
+
+const SHORTEST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// How long work that nobody waits for is left alone, in microseconds.
+const LATENESS: std::ops::Range<u64> = 300..1500;
+
+pub(crate) struct Engine {
+    world: Mutex<World>,
+    /// Tells waiting host threads that work was queued, resumed, advanced or discarded.
+    changed: Condvar,
+    /// Tells the executor that there is work again, or that the machine is ending.
+    wake_executor: Condvar,
+}
+
+impl Engine {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, World> {
+        self.world.lock()
+    }
+
+    /// Wakes whoever may be able to go on after a change to the world.
+    pub(crate) fn notify(&self, world: &mut World) {
+        self.changed.notify_all();
+        if world.executor_asleep && world.has_work() {
+            world.executor_asleep = false;
+            self.wake_executor.notify_one();
+        }
+    }
+
+    fn execute(&self, seed: u64) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = self.lock();
+        while !world.stopping {
+            if !world.has_work() {
+                world.executor_asleep = true;
+                self.wake_executor.wait(&mut world);
+                continue;
+            }
+            let start = Instant::now() + Duration::from_micros(rng.u64(LATENESS));
+            self.wake_executor.wait_until(&mut world, start);
+
+            let mut nap = SHORTEST_NAP;
+            while !world.stopping && world.waiters == 0 {
+                match world.step(None) {
+                    Step::Advanced => nap = SHORTEST_NAP,
+                    Step::Polled => {}
+                    Step::Waiting => {
+                        self.wake_executor.wait_for(&mut world, nap);
+                        nap = LONGEST_NAP.min(2 * nap);
+                    }
+                    Step::Idle => break,
+                }
+                // A host call that is waiting for the lock goes next.
+                MutexGuard::bump(&mut world);
+            }
+        }
+    }
+}
+
+/// Owns a machine's thread, which ends when this is dropped.
+pub(crate) struct Executor {
+    pub(crate) engine: Arc<Engine>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Executor {
+    pub(crate) fn start(machine: Machine) -> io::Result<Self> {
+        let seed = machine.seed;
+        let engine = Arc::new(Engine {
+            world: Mutex::new(World::new(machine)),
+            changed: Condvar::new(),
+            wake_executor: Condvar::new(),
+        });
+        let shared = Arc::clone(&engine);
+        let builder = thread::Builder::new().name("cuda-sim-134".to_owned());
+        let thread = builder.spawn(move || shared.execute(seed))?;
+        Ok(Self {
+            engine,
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.engine.lock().stopping = true;
+        self.engine.wake_executor.notify_one();
+        if let Some(thread) = self.thread.take() {
+            // Panics in the work are caught and reported where they happen.
+            thread.join().ok();
+        }
+    }
+}
+
+/// One host call: the locked world, and the process that is calling.
+pub(crate) struct Call<'a> {
+    pub(crate) world: MutexGuard<'a, World>,
+    pub(crate) process: ProcessId,
+    engine: &'a Engine,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn begin(engine: &'a Engine, process: ProcessId) -> Self {
+        Self {
+            world: engine.lock(),
+            process,
+            engine,
+        }
+    }
+
+    pub(crate) fn end(mut self) {
+        self.engine.notify(&mut self.world);
+    }
+
+    /// Runs work, mostly that of the `favourite` stream, until `done`. Other calls get in between
+    /// the slices, so nothing that was looked up before may be trusted after.
+    pub(super) fn wait(
+        &mut self,
+        favourite: Option<Handle>,
+        done: impl Fn(&World) -> bool,
+    ) -> Outcome {
+        self.world.waiters += 1;
+        let mut nap = SHORTEST_NAP;
+        while !done(&self.world) {
+            match self.world.step(favourite) {
+                Step::Advanced => {
+                    nap = SHORTEST_NAP;
+                    self.engine.changed.notify_all();
+                }
+                Step::Polled => {}
+                Step::Waiting => {
+                    self.engine.changed.wait_for(&mut self.world, nap);
+                    nap = LONGEST_NAP.min(2 * nap);
+                }
+                Step::Idle => self.engine.changed.wait(&mut self.world),
+            }
+            MutexGuard::bump(&mut self.world);
+        }
+        self.world.waiters -= 1;
+        match self.world.model.is_live(self.process) {
+            true => Ok(()),
+            false => Err(Failure::Status(CUresult::CUDA_ERROR_DEINITIALIZED)),
+        }
+    }
+}

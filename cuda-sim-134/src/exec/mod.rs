@@ -1,0 +1,232 @@
+//! Streams, events and libraries, and the scheduler that runs their work against the model.
+
+mod bus;
+mod engine;
+pub(crate) mod library;
+mod scheduler;
+pub(crate) mod stream;
+pub(crate) mod transfer;
+
+use std::{
+    any::Any,
+    collections::{BTreeMap, HashMap},
+    thread::ThreadId,
+    time::Instant,
+};
+
+use cuda_sys_134::CUresult;
+
+pub(crate) use self::engine::{Call, Engine, Executor};
+use self::{
+    library::{Function, Library, LibraryKernel},
+    stream::{Event, Queue, Stream},
+};
+use crate::{
+    machine::Machine,
+    model::{
+        Model,
+        log::Violation,
+        rule::{self, Failure, Outcome, Severity, ensure},
+        table::{Handle, ProcessId, Table},
+    },
+};
+
+/// A failure that a test has ordered for a later call.
+pub(crate) struct Injected {
+    pub(crate) function: String,
+    pub(crate) skip: u64,
+    pub(crate) code: CUresult,
+}
+
+/// Everything about one machine. One lock covers it.
+pub(crate) struct World {
+    pub(crate) model: Model,
+    pub(crate) streams: Table<Stream>,
+    pub(crate) events: Table<Event>,
+    pub(crate) kernels: Table<LibraryKernel>,
+    pub(crate) functions: Table<Function>,
+    libraries: Table<Library>,
+    /// The per-thread default stream of each context and thread that has used one.
+    thread_streams: HashMap<(Handle, ThreadId), Handle>,
+    /// The streams that have work, destroyed ones included.
+    queues: BTreeMap<Handle, Queue>,
+    /// The number that the next queued operation gets.
+    sequence: u64,
+    slices: u64,
+    started: Instant,
+
+    /// The calls made, by base name.
+    pub(crate) calls: BTreeMap<&'static str, u64>,
+    pub(crate) injected: Vec<Injected>,
+    pub(crate) fail_next_transfer: bool,
+    /// While this is not 0, no operation starts.
+    pub(crate) pauses: usize,
+
+    /// Host threads inside a blocking call. They run the work while they wait.
+    waiters: usize,
+    executor_asleep: bool,
+    stopping: bool,
+}
+
+impl World {
+    fn new(machine: Machine) -> Self {
+        let bad_handle = CUresult::CUDA_ERROR_INVALID_HANDLE;
+        Self {
+            model: Model::new(machine),
+            streams: Table::new("stream", bad_handle),
+            events: Table::new("event", bad_handle),
+            kernels: Table::new("kernel", bad_handle),
+            functions: Table::new("function", bad_handle),
+            libraries: Table::new("library", bad_handle),
+            thread_streams: HashMap::new(),
+            queues: BTreeMap::new(),
+            sequence: 0,
+            slices: 0,
+            started: Instant::now(),
+            calls: BTreeMap::new(),
+            injected: Vec::new(),
+            fail_next_transfer: false,
+            pauses: 0,
+            waiters: 0,
+            executor_asleep: false,
+            stopping: false,
+        }
+    }
+
+    /// Counts a call, and fails it if a test has ordered that.
+    pub(crate) fn count_call(&mut self, function: &'static str) -> Outcome {
+        *self.calls.entry(function).or_default() += 1;
+        let mut outcome = Ok(());
+        self.injected.retain_mut(|injected| {
+            if injected.function != function {
+                return true;
+            }
+            let due = injected.skip == 0 && outcome.is_ok();
+            if due {
+                outcome = Err(Failure::Status(injected.code));
+            }
+            injected.skip = injected.skip.saturating_sub(1);
+            !due
+        });
+        outcome
+    }
+
+    /// Records a failed host call, and returns its code. Undefined behaviour on the host belongs
+    /// to no one context, so it faults all that the process has.
+    pub(crate) fn report(
+        &mut self,
+        process: ProcessId,
+        function: &str,
+        failure: Failure,
+    ) -> CUresult {
+        let (rule, detail) = match failure {
+            Failure::Status(code) => return code,
+            Failure::Broken(rule, detail) => (rule, detail),
+        };
+        let violation = Violation::new(rule.name, &format!("{function} in {process}: {detail}"));
+        match rule.severity {
+            Severity::Refused => self.model.log.last_refusal = Some(violation),
+            Severity::Reported | Severity::Undefined => self.model.log.record(violation),
+        }
+        if rule.severity == Severity::Undefined {
+            let contexts = self.model.contexts.owned_by(process);
+            let active = contexts.filter(|(_, context)| context.retains > 0);
+            for context in active.map(|(handle, _)| handle).collect::<Vec<_>>() {
+                self.poison(context, CUresult::CUDA_ERROR_LAUNCH_FAILED);
+            }
+        }
+        rule.code
+    }
+
+    /// Leaves a context with a sticky error. Its work stops, and counts as complete.
+    fn poison(&mut self, context: Handle, code: CUresult) {
+        self.model.contexts[context].sticky.get_or_insert(code);
+        self.discard_work(context);
+    }
+
+    /// Destroys all that a context owns, as its last release does.
+    pub(crate) fn reset_context(&mut self, context: Handle) -> Outcome {
+        let busy = self.uses_memory(context);
+        if busy {
+            self.discard_work(context);
+        }
+        let state = &mut self.model.contexts[context];
+        let (process, gpu, faulted) = (state.process, state.gpu, state.sticky.take().is_some());
+
+        let mut swept = self.model.sweep_allocations(context);
+        for stream in self
+            .streams
+            .sweep(process, |stream| stream.context == context)
+        {
+            swept.push(self.streams.describe(stream));
+        }
+        for event in self.events.sweep(process, |event| event.context == context) {
+            swept.push(self.events.describe(event));
+        }
+        self.functions
+            .sweep(process, |function| function.context == context);
+        self.thread_streams
+            .retain(|(owner, _), _| *owner != context);
+
+        // After a fault nothing can be destroyed in any other way. Otherwise these objects would
+        // have stayed for good, had another library retained the context too.
+        if !faulted {
+            let left = swept
+                .iter()
+                .map(|object| format!("{process}: {object}, left to a reset"));
+            self.model.log.abandoned.extend(left);
+        }
+        ensure!(
+            !busy,
+            rule::CONTEXT_IN_USE,
+            "the context of GPU {gpu} is reset with work queued"
+        );
+        Ok(())
+    }
+
+    fn leaks_of(&self, process: ProcessId) -> Vec<String> {
+        let objects = self.model.leaks(process).into_iter();
+        let objects = objects.chain(self.streams.leaks(process));
+        let objects = objects.chain(self.events.leaks(process));
+        let objects = objects.chain(self.libraries.leaks(process));
+        objects
+            .map(|object| format!("{process}: {object}"))
+            .collect()
+    }
+
+    pub(crate) fn leaks(&self) -> Vec<String> {
+        let mut leaks = self.model.log.abandoned.clone();
+        leaks.extend(
+            self.model
+                .live_processes()
+                .flat_map(|process| self.leaks_of(process)),
+        );
+        leaks
+    }
+
+    pub(crate) fn end_process(&mut self, process: ProcessId) {
+        let leaks = self.leaks_of(process);
+        self.model.log.abandoned.extend(leaks);
+        for context in self.model.process(process).primaries.clone() {
+            self.discard_work(context);
+            self.thread_streams
+                .retain(|(owner, _), _| *owner != context);
+        }
+        self.streams.sweep(process, |_| true);
+        self.events.sweep(process, |_| true);
+        self.functions.sweep(process, |_| true);
+        self.kernels.sweep(process, |_| true);
+        self.libraries.sweep(process, |_| true);
+        self.model.end_process(process);
+    }
+}
+
+/// Turns a caught panic, which is a bug in the simulator, into a violation.
+pub(crate) fn internal_error(panic: Box<dyn Any + Send>) -> Failure {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let message = formatted.or_else(|| panic.downcast_ref::<&str>().copied());
+    rule::INTERNAL_ERROR.broken(format!(
+        "the simulator panicked: {}",
+        message.unwrap_or("no message")
+    ))
+}

@@ -1,0 +1,172 @@
+//! Picks a stream by the seed, and runs one slice of its work.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Instant,
+};
+
+use cuda_sys_134::CUresult;
+
+use super::{
+    World,
+    bus::GpuBus,
+    internal_error,
+    stream::{Operation, Queue, Work},
+};
+use crate::{
+    model::{access::Accessor, log::Violation, table::Handle},
+    ptx::{Fault, FaultKind, Progress},
+};
+
+/// Beside busy streams, a polling kernel gets another look after this many slices.
+const POLL_INTERVAL: u64 = 16;
+
+pub(super) enum Step {
+    Advanced,
+    /// A kernel ran, and only polled.
+    Polled,
+    /// Every kernel that can run has just polled in vain.
+    Waiting,
+    /// Nothing can run.
+    Idle,
+}
+
+impl World {
+    pub(super) fn has_work(&self) -> bool {
+        self.queues
+            .values()
+            .any(|queue| self.pauses == 0 || queue.front().started)
+    }
+
+    fn can_run(&self, queue: &Queue) -> bool {
+        let operation = queue.front();
+        if operation.started {
+            return true;
+        }
+        let unblocked = match &operation.work {
+            Work::Wait(marker) => marker.get().is_some(),
+            Work::Launch(_) => self.model.machine.concurrent_kernels || !self.gpu_is_taken(queue),
+            _ => true,
+        };
+        self.pauses == 0
+            && unblocked
+            && !self.pending_before(operation.sequence, |other| queue.stream.follows(other))
+    }
+
+    fn gpu_is_taken(&self, queue: &Queue) -> bool {
+        let gpu = |queue: &Queue| self.model.contexts[queue.stream.context].gpu;
+        self.queues.values().any(|other| {
+            matches!(
+                other.front(),
+                Operation {
+                    work: Work::Launch(_),
+                    started: true,
+                    ..
+                }
+            ) && gpu(other) == gpu(queue)
+        })
+    }
+
+    fn resume_polling(&mut self) {
+        for queue in self.queues.values_mut() {
+            queue.polling = false;
+        }
+    }
+
+    /// Runs one slice. Favouring the stream that the host waits for leaves the others as late as
+    /// they may be, which is what shows up a missing dependency.
+    pub(super) fn step(&mut self, favourite: Option<Handle>) -> Step {
+        let queues = self.queues.iter();
+        let eager = queues.filter(|(_, queue)| !queue.polling && self.can_run(queue));
+        let eager: Vec<Handle> = eager.map(|(id, _)| *id).collect();
+        let rng = &mut self.model.rng;
+        let favourite = favourite.filter(|id| eager.contains(id) && rng.u8(..8) != 0);
+        let chosen = favourite.or_else(|| rng.choice(eager));
+        let Some((id, mut queue)) = chosen.and_then(|id| self.queues.remove_entry(&id)) else {
+            let polling = self.queues.values().any(|queue| queue.polling);
+            self.resume_polling();
+            return if polling { Step::Waiting } else { Step::Idle };
+        };
+
+        let context = queue.stream.context;
+        let run = AssertUnwindSafe(|| self.run(context, &mut queue.operations[0]));
+        let result =
+            panic::catch_unwind(run).unwrap_or_else(|panic| Err(internal_error(panic).into()));
+        match result {
+            Ok(Progress::Done) => {
+                queue.operations.pop_front();
+                self.resume_polling();
+            }
+            Ok(Progress::Advanced) => {
+                self.slices += 1;
+                if self.slices.is_multiple_of(POLL_INTERVAL) {
+                    self.resume_polling();
+                }
+            }
+            Ok(Progress::Waiting) => queue.polling = true,
+            Err(_) => {}
+        }
+        let step = if queue.polling {
+            Step::Polled
+        } else {
+            Step::Advanced
+        };
+        if !queue.operations.is_empty() {
+            self.queues.insert(id, queue);
+        }
+        if let Err(fault) = result {
+            self.fault(context, &fault);
+        }
+        step
+    }
+
+    fn run(&mut self, context: Handle, operation: &mut Operation) -> Result<Progress, Fault> {
+        operation.started = true;
+        let (process, gpu) = (
+            self.model.contexts[context].process,
+            self.model.contexts[context].gpu,
+        );
+        let who = Accessor {
+            process,
+            gpu,
+            sequence: operation.sequence,
+            copying: false,
+            ahead: false,
+        };
+        match &mut operation.work {
+            Work::Launch(launch) => {
+                let mut bus = GpuBus::new(
+                    &mut self.model,
+                    who,
+                    self.started,
+                    &mut self.fail_next_transfer,
+                );
+                return launch.grid().run(&mut bus);
+            }
+            Work::Transfer(transfer) => return Ok(transfer.advance(&mut self.model, who)?),
+            Work::Fill(fill) => fill.run(&mut self.model, who)?,
+            Work::Allocate(start) => self.model.reach_allocation(process, *start),
+            Work::Free(start) => {
+                self.model.ensure_reached(process, *start)?;
+                self.model.remove_region(process, *start);
+            }
+            Work::Record(marker) => _ = marker.set(Instant::now()),
+            Work::Wait(_) => {}
+        }
+        Ok(Progress::Done)
+    }
+
+    fn fault(&mut self, context: Handle, fault: &Fault) {
+        if fault.kind != FaultKind::Trap {
+            let state = &self.model.contexts[context];
+            let detail = format!("GPU {} in {}: {}", state.gpu, state.process, fault.detail);
+            self.model.log.record(Violation::new(fault.rule, &detail));
+        }
+        let code = match fault.kind {
+            FaultKind::IllegalAddress => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+            FaultKind::MisalignedAddress => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+            FaultKind::Undefined | FaultKind::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
+        };
+        self.poison(context, code);
+    }
+}

@@ -1,0 +1,300 @@
+//! Streams and events: what is queued, in which order it may run, and waiting for it.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+    thread,
+    time::Instant,
+};
+
+use cuda_sys_134::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult};
+
+use super::{
+    Call, World,
+    library::KernelLaunch,
+    transfer::{Fill, Transfer},
+};
+use crate::model::{
+    rule::{Failure, Outcome},
+    table::Handle,
+};
+
+/// How a stream is ordered against the others of its context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The null stream, which takes turns with every blocking stream.
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stream {
+    /// Names its queue.
+    id: Handle,
+    pub(crate) context: Handle,
+    kind: Kind,
+}
+
+impl Stream {
+    pub(crate) fn new(context: Handle, kind: Kind) -> Self {
+        Self {
+            id: Handle::fresh(),
+            context,
+            kind,
+        }
+    }
+
+    /// Whether work on this stream runs after the earlier work of `other`.
+    pub(super) fn follows(self, other: Self) -> bool {
+        let take_turns = matches!(
+            (self.kind, other.kind),
+            (Kind::Legacy, Kind::Blocking) | (Kind::Blocking, Kind::Legacy)
+        );
+        self.id == other.id || (take_turns && self.context == other.context)
+    }
+}
+
+/// A point in a stream, which holds the time once the stream has passed it.
+pub(crate) type Marker = Arc<OnceLock<Instant>>;
+
+#[derive(Clone)]
+pub(crate) struct Event {
+    pub(crate) context: Handle,
+    pub(crate) timed: bool,
+    /// The latest record.
+    pub(crate) record: Option<(Stream, Marker)>,
+}
+
+impl Event {
+    fn is_complete(&self) -> bool {
+        self.record
+            .as_ref()
+            .is_none_or(|(_, marker)| marker.get().is_some())
+    }
+}
+
+pub(crate) enum Work {
+    Launch(Box<KernelLaunch>),
+    Transfer(Transfer),
+    Fill(Fill),
+    /// The point from which the pool allocation at this address may be used.
+    Allocate(u64),
+    Free(u64),
+    Record(Marker),
+    Wait(Marker),
+}
+
+pub(super) struct Operation {
+    /// Its place among all that the machine has queued.
+    pub(super) sequence: u64,
+    pub(super) work: Work,
+    pub(super) started: bool,
+}
+
+/// The unfinished work of a stream. It is never empty.
+pub(super) struct Queue {
+    pub(super) stream: Stream,
+    pub(super) operations: VecDeque<Operation>,
+    /// Its kernel did nothing but poll, when it last ran.
+    pub(super) polling: bool,
+}
+
+impl Queue {
+    pub(super) fn front(&self) -> &Operation {
+        &self.operations[0]
+    }
+}
+
+impl World {
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    pub(crate) fn enqueue(&mut self, stream: Stream, work: Work) {
+        let empty = || Queue {
+            stream,
+            operations: VecDeque::new(),
+            polling: false,
+        };
+        let queue = self.queues.entry(stream.id).or_insert_with(empty);
+        queue.operations.push_back(Operation {
+            sequence: self.sequence,
+            work,
+            started: false,
+        });
+        self.sequence += 1;
+    }
+
+    /// Whether a stream that `matters` still has an operation numbered below `sequence`.
+    pub(super) fn pending_before(&self, sequence: u64, matters: impl Fn(Stream) -> bool) -> bool {
+        let mut queues = self.queues.values();
+        queues.any(|queue| queue.front().sequence < sequence && matters(queue.stream))
+    }
+
+    /// Whether a context has a kernel, copy or fill that has not finished.
+    pub(super) fn uses_memory(&self, context: Handle) -> bool {
+        let queues = self
+            .queues
+            .values()
+            .filter(|queue| queue.stream.context == context);
+        queues.flat_map(|queue| &queue.operations).any(|operation| {
+            matches!(
+                operation.work,
+                Work::Launch(_) | Work::Transfer(_) | Work::Fill(_)
+            )
+        })
+    }
+
+    /// Drops a context's work, keeping only its effect on events and on the pools' accounts.
+    pub(super) fn discard_work(&mut self, context: Handle) {
+        let process = self.model.contexts[context].process;
+        self.queues.retain(|_, queue| {
+            if queue.stream.context != context {
+                return true;
+            }
+            for operation in &queue.operations {
+                match &operation.work {
+                    Work::Allocate(start) => self.model.reach_allocation(process, *start),
+                    Work::Free(start) => self.model.remove_region(process, *start),
+                    Work::Record(marker) => _ = marker.set(Instant::now()),
+                    Work::Launch(_) | Work::Transfer(_) | Work::Fill(_) | Work::Wait(_) => {}
+                }
+            }
+            false
+        });
+    }
+}
+
+impl Call<'_> {
+    /// The calling thread's context, which must be able to take work.
+    pub(crate) fn context(&self) -> Outcome<Handle> {
+        let context = self.world.model.active_current(self.process)?;
+        self.world.model.ensure_usable(context)?;
+        Ok(context)
+    }
+
+    /// For a call whose arguments imply a context, but which may still ask for a current one.
+    pub(crate) fn may_need_context(&self) -> Outcome {
+        if self.world.model.machine.strict_context {
+            self.world.model.active_current(self.process)?;
+        }
+        Ok(())
+    }
+
+    /// The stream that a handle means, which must be able to take work.
+    pub(crate) fn stream(&mut self, handle: Handle) -> Outcome<Stream> {
+        if handle == Handle::NULL || handle.0 == CU_STREAM_LEGACY.addr() as u64 {
+            return self.legacy_stream();
+        }
+        if handle.0 == CU_STREAM_PER_THREAD.addr() as u64 {
+            let context = self.context()?;
+            let entry = self
+                .world
+                .thread_streams
+                .entry((context, thread::current().id()));
+            let id = *entry.or_insert_with(Handle::fresh);
+            return Ok(Stream {
+                id,
+                context,
+                kind: Kind::Blocking,
+            });
+        }
+        let stream = *self.world.streams.get(self.process, handle)?;
+        self.world.model.ensure_usable(stream.context)?;
+        Ok(stream)
+    }
+
+    pub(crate) fn legacy_stream(&self) -> Outcome<Stream> {
+        let context = self.context()?;
+        Ok(Stream {
+            id: context,
+            context,
+            kind: Kind::Legacy,
+        })
+    }
+
+    /// The event that a handle means, whose context must not have faulted.
+    pub(crate) fn event(&self, handle: Handle) -> Outcome<Event> {
+        let event = self.world.events.get(self.process, handle)?;
+        self.world.model.ensure_usable(event.context)?;
+        Ok(event.clone())
+    }
+
+    fn finish_wait(&mut self, context: Handle) -> Outcome {
+        self.world.model.release_pool_surplus(self.process);
+        self.world.model.ensure_usable(context)
+    }
+
+    /// Whether waiting for `stream` includes the work of `other`.
+    fn awaits(stream: Stream, other: Stream) -> bool {
+        stream.id == other.id || (stream.kind == Kind::Legacy && stream.follows(other))
+    }
+
+    pub(crate) fn synchronize_stream(&mut self, stream: Stream) -> Outcome {
+        let end = self.world.sequence;
+        self.wait(Some(stream.id), |world| {
+            !world.pending_before(end, |other| Self::awaits(stream, other))
+        })?;
+        self.finish_wait(stream.context)
+    }
+
+    /// Waits for the earlier work of the streams that `matter`.
+    fn drain(&mut self, matter: impl Fn(Stream) -> bool) -> Outcome {
+        let end = self.world.sequence;
+        self.wait(None, |world| !world.pending_before(end, &matter))
+    }
+
+    pub(crate) fn synchronize_context(&mut self, context: Handle) -> Outcome {
+        self.drain(|stream| stream.context == context)?;
+        self.finish_wait(context)
+    }
+
+    /// For a call that may wait for a context's work, but need not.
+    pub(crate) fn may_synchronize(&mut self, context: Handle) -> Outcome {
+        if self.world.model.machine.implicit_sync {
+            self.drain(|stream| stream.context == context)?;
+        }
+        Ok(())
+    }
+
+    /// For a call that may wait for all of the process's work, but need not.
+    pub(crate) fn may_synchronize_all(&mut self) -> Outcome {
+        if self.world.model.machine.implicit_sync {
+            let contexts = self.world.model.process(self.process).primaries.clone();
+            self.drain(|stream| contexts.contains(&stream.context))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn synchronize_event(&mut self, event: &Event) -> Outcome {
+        let stream = event.record.as_ref().map(|(stream, _)| stream.id);
+        self.wait(stream, |_| event.is_complete())?;
+        self.finish_wait(event.context)
+    }
+
+    pub(crate) fn query_stream(&mut self, stream: Stream) -> Outcome {
+        match self
+            .world
+            .pending_before(u64::MAX, |other| Self::awaits(stream, other))
+        {
+            true => self.not_ready(stream),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn query_event(&mut self, event: &Event) -> Outcome {
+        match event.record {
+            Some((stream, _)) if !event.is_complete() => self.not_ready(stream),
+            _ => Ok(()),
+        }
+    }
+
+    /// Some queries run a slice, so that a polling loop does not just contend for the lock.
+    fn not_ready(&mut self, stream: Stream) -> Outcome {
+        if self.world.model.rng.bool() {
+            self.world.step(Some(stream.id));
+        }
+        Err(Failure::Status(CUresult::CUDA_ERROR_NOT_READY))
+    }
+}

@@ -1,0 +1,278 @@
+//! Whether a GPU may touch an address or an endpoint offset, and which bytes it then reaches.
+
+use std::{fmt, ops::Range};
+
+use super::{
+    Model,
+    address::{Origin, Protection, Region},
+    memory::{Backing, Home, Memory},
+    rule::{self, Failure, Outcome, ensure},
+    table::ProcessId,
+};
+
+/// What an access does. Whatever allows one also allows those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    Read,
+    Write,
+    Atomic,
+    /// The counter of a counted fabric operation.
+    Count,
+}
+
+/// Who makes an access.
+#[derive(Clone, Copy)]
+pub(crate) struct Accessor {
+    pub(crate) process: ProcessId,
+    pub(crate) gpu: usize,
+    /// The number of the stream operation.
+    pub(crate) sequence: u64,
+    /// A copy, which the driver can route through the GPU that owns the memory.
+    pub(crate) copying: bool,
+    /// A check made when the operation is queued, so an allocation may still be ahead of it.
+    pub(crate) ahead: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    Global,
+    Fabric { id: u32, multimem: bool },
+}
+
+/// One access to a range.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) space: Space,
+    pub(crate) start: u64,
+    pub(crate) len: u64,
+    pub(crate) need: Need,
+}
+
+impl Request {
+    pub(crate) fn global(start: u64, len: u64, need: Need) -> Self {
+        Self {
+            space: Space::Global,
+            start,
+            len,
+            need,
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let action = match self.need {
+            Need::Read => "read",
+            Need::Write => "write",
+            Need::Atomic => "atomic update",
+            Need::Count => "counter update",
+        };
+        write!(f, "{action} of {} bytes at ", self.len)?;
+        match self.space {
+            Space::Global => write!(f, "{:#x}", self.start),
+            Space::Fabric { id, .. } => write!(f, "offset {} of endpoint {id}", self.start),
+        }
+    }
+}
+
+/// A whole allocation, mapping or binding, over which one check holds.
+pub(crate) struct Extent {
+    pub(crate) range: Range<u64>,
+    pub(crate) backing: Backing,
+}
+
+impl Model {
+    /// The extent that holds `position`, which is part of `request`.
+    pub(crate) fn extent(&self, who: Accessor, request: Request, position: u64) -> Outcome<Extent> {
+        match request.space {
+            Space::Global => self.global_extent(who, request, position),
+            Space::Fabric { id, multimem } => {
+                self.fabric_extent(who, request, id, multimem, position)
+            }
+        }
+    }
+
+    fn global_extent(&self, who: Accessor, request: Request, address: u64) -> Outcome<Extent> {
+        let Some((start, region)) = self.process(who.process).addresses.find(address) else {
+            return Err(self.no_region(who.process, request, address));
+        };
+        ensure!(
+            region.freed_at.is_none_or(|free| who.sequence < free),
+            rule::USE_AFTER_FREE,
+            "{request} was queued after the free of the {}",
+            region.describe(start)
+        );
+        ensure!(
+            who.ahead || !matches!(region.origin, Origin::Pooled { reached: false, .. }),
+            rule::USE_BEFORE_ALLOCATION,
+            "{request} runs before its stream has made the {}",
+            region.describe(start)
+        );
+
+        let owner = match region.backing {
+            Backing::Block(block, _) => match self.memory.block(block).home {
+                Home::Gpu(owner) => owner,
+                Home::HostNode(_) => who.gpu,
+            },
+            Backing::Pinned(_) => who.gpu,
+        };
+        let mut protection = self.protection(region, owner, who.gpu);
+        if who.copying {
+            protection = protection.max(self.protection(region, owner, owner));
+        }
+        let needed = match request.need {
+            Need::Read => Protection::Read,
+            Need::Write | Need::Atomic | Need::Count => Protection::ReadWrite,
+        };
+        ensure!(
+            protection >= needed,
+            rule::GLOBAL_NO_ACCESS,
+            "{request}, where the access of GPU {} to the {} is {protection:?}",
+            who.gpu,
+            region.describe(start)
+        );
+        ensure!(
+            request.need < Need::Atomic || owner == who.gpu || self.machine.peer_atomics,
+            rule::PEER_ATOMIC,
+            "{request}, but the link from GPU {} to GPU {owner} has no atomics",
+            who.gpu
+        );
+        Ok(Extent {
+            range: start..start + region.len,
+            backing: region.backing.clone(),
+        })
+    }
+
+    fn protection(&self, region: &Region, owner: usize, gpu: usize) -> Protection {
+        match &region.origin {
+            Origin::Plain { .. } if gpu != owner => Protection::None,
+            Origin::Plain { .. } | Origin::Pinned { .. } => Protection::ReadWrite,
+            Origin::Pooled { pool, .. } => self.pools[pool].access[gpu],
+            Origin::Mapped { access } => access[gpu],
+        }
+    }
+
+    #[cold]
+    fn no_region(&self, process: ProcessId, request: Request, address: u64) -> Failure {
+        let addresses = &self.process(process).addresses;
+        if addresses.was_freed(address) {
+            return rule::USE_AFTER_FREE.broken(format!("{request}, which is freed or unmapped"));
+        }
+        rule::GLOBAL_OUT_OF_RANGE.broken(match addresses.at_or_before(address) {
+            Some((start, region)) => format!(
+                "{request} ends {} bytes past the {}",
+                request.start.saturating_add(request.len) - (start + region.len),
+                region.describe(start)
+            ),
+            None => format!("{request} is below every allocation"),
+        })
+    }
+
+    fn fabric_extent(
+        &self,
+        who: Accessor,
+        request: Request,
+        id: u32,
+        multimem: bool,
+        offset: u64,
+    ) -> Outcome<Extent> {
+        let Some(alias) = self.process(who.process).ids.alias(id) else {
+            return Err(rule::FABRIC_BAD_ID.broken(format!("{request}, an id that names nothing")));
+        };
+        ensure!(
+            alias.ready,
+            rule::FABRIC_NOT_READY,
+            "{request}, which no query has found ready"
+        );
+        ensure!(
+            !multimem,
+            rule::FABRIC_ENDPOINT_KIND,
+            "multimem {request}, which is unicast"
+        );
+        let endpoint = &self.endpoints[&alias.endpoint];
+        let (gpu, owner) = (who.gpu, endpoint.properties.owner);
+        ensure!(
+            self.machine.clique(gpu) == self.machine.clique(owner),
+            rule::FABRIC_CLIQUE,
+            "{request}, whose GPU {owner} is not in the clique of GPU {gpu}"
+        );
+        ensure!(
+            gpu != owner || self.machine.owner_access,
+            rule::FABRIC_OWNER_ACCESS,
+            "{request} by its owner, GPU {gpu}, where attribute 156 is 0"
+        );
+        ensure!(
+            request.need < Need::Count || endpoint.properties.counted,
+            rule::FABRIC_NOT_COUNTED,
+            "{request}, which was created without counted operations"
+        );
+        match endpoint.bindings.range(..=offset).next_back() {
+            Some((&start, binding)) if offset - start < binding.size => Ok(Extent {
+                range: start..start + binding.size,
+                backing: Backing::Block(binding.block, binding.block_offset),
+            }),
+            _ => Err(rule::FABRIC_UNBOUND_RANGE.broken(format!(
+                "{request} ({} bytes, on GPU {owner}), where nothing is bound at offset {offset}",
+                endpoint.properties.size
+            ))),
+        }
+    }
+
+    /// Checks a request extent by extent. `visit` gets each one's backing, the offset in it, and
+    /// the part of the request that falls there.
+    fn walk(
+        &mut self,
+        who: Accessor,
+        request: Request,
+        mut visit: impl FnMut(&mut Memory, &Backing, u64, Range<u64>),
+    ) -> Outcome {
+        let mut done = 0;
+        while done < request.len {
+            let position = request.start + done;
+            let Extent { range, backing } = self.extent(who, request, position)?;
+            let count = (request.len - done).min(range.end - position);
+            visit(
+                &mut self.memory,
+                &backing,
+                position - range.start,
+                done..done + count,
+            );
+            done += count;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check(&mut self, who: Accessor, request: Request) -> Outcome {
+        self.walk(who, request, |_, _, _, _| ())
+    }
+
+    /// `out` is as long as the request.
+    pub(crate) fn read(&mut self, who: Accessor, request: Request, out: &mut [u8]) -> Outcome {
+        self.walk(who, request, |memory, backing, offset, part| {
+            memory.read(
+                backing,
+                offset,
+                &mut out[part.start as usize..part.end as usize],
+            );
+        })
+    }
+
+    /// `data` is as long as the request.
+    pub(crate) fn write(&mut self, who: Accessor, request: Request, data: &[u8]) -> Outcome {
+        self.walk(who, request, |memory, backing, offset, part| {
+            memory.write(
+                backing,
+                offset,
+                &data[part.start as usize..part.end as usize],
+            );
+        })
+    }
+
+    /// Stores `word` at every address of the request that is a multiple of four, and its bytes
+    /// accordingly at the ragged ends.
+    pub(crate) fn fill(&mut self, who: Accessor, request: Request, word: u32) -> Outcome {
+        self.walk(who, request, |memory, backing, offset, part| {
+            memory.fill(backing, offset, part.end - part.start, word);
+        })
+    }
+}

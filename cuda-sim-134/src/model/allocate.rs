@@ -1,0 +1,170 @@
+//! Plain and pinned allocations, and every kind of free.
+
+use std::sync::Arc;
+
+use super::{
+    Model,
+    address::{Origin, Region},
+    memory::{Backing, Home},
+    pinned::Pinned,
+    rule::{self, Outcome, ensure},
+    storage::Storage,
+    table::{Handle, ProcessId},
+};
+
+/// Allocations start this far into a page: CUDA promises 256-byte alignment and no more.
+const LEAD: u64 = 256;
+
+impl Model {
+    /// Gives fresh GPU memory an address, taking `charge` bytes of the GPU's capacity.
+    pub(super) fn place(
+        &mut self,
+        process: ProcessId,
+        gpu: usize,
+        len: u64,
+        charge: u64,
+        shareable: bool,
+        origin: Origin,
+    ) -> Outcome<u64> {
+        let size = len.saturating_add(LEAD);
+        let storage = Storage::new(size, self.rng.u64(..));
+        let block = self
+            .memory
+            .create(Home::Gpu(gpu), storage, charge, shareable)?;
+        let start = self.process_mut(process).addresses.take(size, 1);
+        let start = start.inspect_err(|_| self.memory.release(block))? + LEAD;
+        let region = Region::new(len, Backing::Block(block, LEAD), origin);
+        self.process_mut(process)
+            .addresses
+            .regions
+            .insert(start, region);
+        Ok(start)
+    }
+
+    pub(crate) fn allocate(&mut self, context: Handle, len: u64) -> Outcome<u64> {
+        ensure!(len > 0, rule::BAD_ARGUMENT, "the size is 0");
+        let (process, gpu) = (self.contexts[context].process, self.contexts[context].gpu);
+        self.place(process, gpu, len, len, false, Origin::Plain { context })
+    }
+
+    pub(crate) fn allocate_pinned(
+        &mut self,
+        context: Handle,
+        len: usize,
+        device_map: bool,
+    ) -> Outcome<*mut u8> {
+        ensure!(len > 0, rule::BAD_ARGUMENT, "the size is 0");
+        let pinned = Pinned::new(len, self.rng.u64(..)).ok_or_else(|| {
+            rule::OUT_OF_MEMORY.broken(format!("the host cannot give {len} bytes"))
+        })?;
+        let pointer = pinned.as_ptr();
+        let origin = Origin::Pinned {
+            context,
+            device_map,
+        };
+        let region = Region::new(len as u64, Backing::Pinned(Arc::new(pinned)), origin);
+        let addresses = &mut self.process_mut(self.contexts[context].process).addresses;
+        addresses.regions.insert(pointer.addr() as u64, region);
+        Ok(pointer)
+    }
+
+    /// The device allocation that starts at `start`, if the program may free it.
+    pub(crate) fn freeable(&self, process: ProcessId, start: u64) -> Outcome<&Region> {
+        let region = self
+            .process(process)
+            .addresses
+            .regions
+            .get(&start)
+            .filter(|region| {
+                matches!(region.origin, Origin::Plain { .. } | Origin::Pooled { .. })
+                    && region.freed_at.is_none()
+            });
+        let region = region.ok_or_else(|| {
+            rule::BAD_FREE.broken(format!("no live device allocation starts at {start:#x}"))
+        })?;
+        if let Backing::Block(block, _) = region.backing {
+            self.memory.ensure_releasable(block)?;
+        }
+        Ok(region)
+    }
+
+    pub(crate) fn free(&mut self, process: ProcessId, start: u64) -> Outcome {
+        self.freeable(process, start)?;
+        self.ensure_reached(process, start)?;
+        self.remove_region(process, start);
+        Ok(())
+    }
+
+    /// Notes that a free has been queued, as operation number `sequence`.
+    pub(crate) fn begin_free(&mut self, process: ProcessId, start: u64, sequence: u64) -> Outcome {
+        let region = self.freeable(process, start)?;
+        if let Origin::Pooled { pool, .. } = region.origin {
+            self.begin_pool_free(pool, region.len);
+        }
+        if let Some(region) = self.process_mut(process).addresses.regions.get_mut(&start) {
+            region.freed_at = Some(sequence);
+        }
+        Ok(())
+    }
+
+    /// Checks that a free does not overtake its stream-ordered allocation.
+    pub(crate) fn ensure_reached(&self, process: ProcessId, start: u64) -> Outcome {
+        let region = self.process(process).addresses.regions.get(&start);
+        ensure!(
+            !matches!(
+                region,
+                Some(Region {
+                    origin: Origin::Pooled { reached: false, .. },
+                    ..
+                })
+            ),
+            rule::USE_BEFORE_ALLOCATION,
+            "{start:#x} is freed before its stream has allocated it"
+        );
+        Ok(())
+    }
+
+    /// The context that owns the pinned allocation at `start`, if the program may free it.
+    pub(crate) fn pinned_owner(&self, process: ProcessId, start: u64) -> Outcome<Handle> {
+        match self.process(process).addresses.regions.get(&start) {
+            Some(Region {
+                origin: Origin::Pinned { context, .. },
+                ..
+            }) => Ok(*context),
+            _ => Err(rule::BAD_FREE.broken(format!("no pinned allocation starts at {start:#x}"))),
+        }
+    }
+
+    /// Takes a region away, if it is still there, with no checks.
+    pub(crate) fn remove_region(&mut self, process: ProcessId, start: u64) {
+        let Some(region) = self.process_mut(process).addresses.remove(start) else {
+            return;
+        };
+        if let Origin::Pooled { pool, .. } = region.origin {
+            if region.freed_at.is_none() {
+                self.begin_pool_free(pool, region.len);
+            }
+            self.finish_pool_free(pool, region.len);
+        }
+        if let Backing::Block(block, _) = region.backing {
+            self.memory.release(block);
+        }
+    }
+
+    /// Frees what a context owns, and describes each allocation that nobody had freed.
+    pub(crate) fn sweep_allocations(&mut self, owner: Handle) -> Vec<String> {
+        let process = self.contexts[owner].process;
+        let regions = self.process(process).addresses.regions.iter();
+        let owned = regions.filter(|(_, region)| match region.origin {
+            Origin::Plain { context } | Origin::Pinned { context, .. } => context == owner,
+            Origin::Pooled { .. } | Origin::Mapped { .. } => false,
+        });
+        let (starts, descriptions): (Vec<u64>, _) = owned
+            .map(|(start, region)| (*start, region.describe(*start)))
+            .unzip();
+        for start in starts {
+            self.remove_region(process, start);
+        }
+        descriptions
+    }
+}

@@ -1,0 +1,193 @@
+//! Physical memory: the blocks that addresses and endpoints refer to, and each GPU's capacity.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use super::{
+    pinned::Pinned,
+    rule::{self, Outcome, ensure},
+    storage::{Frame, Frames, PAGE, Pattern, Storage},
+    table::Handle,
+};
+
+/// Where a block lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Home {
+    Gpu(usize),
+    HostNode(usize),
+}
+
+impl fmt::Display for Home {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gpu(gpu) => write!(f, "GPU {gpu}"),
+            Self::HostNode(node) => write!(f, "host node {node}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BlockId(Handle);
+
+pub(crate) struct Block {
+    pub(crate) home: Home,
+    /// Made with the fabric handle type.
+    pub(crate) shareable: bool,
+    /// The handles and address ranges that keep it alive.
+    pub(crate) users: usize,
+    /// Bindings to endpoints, which do not keep it alive.
+    pub(crate) bindings: usize,
+    /// The capacity that it gives back when it goes. A pool's blocks are charged to the pool.
+    charge: u64,
+    storage: Storage,
+}
+
+impl Block {
+    pub(crate) fn size(&self) -> u64 {
+        self.storage.size()
+    }
+}
+
+/// The bytes behind a range of addresses or endpoint offsets.
+#[derive(Clone)]
+pub(crate) enum Backing {
+    /// A block, from an offset on.
+    Block(BlockId, u64),
+    Pinned(Arc<Pinned>),
+}
+
+pub(crate) struct Memory {
+    pub(crate) frames: Frames,
+    blocks: BTreeMap<BlockId, Block>,
+    /// The bytes still free on each GPU.
+    free: Vec<u64>,
+}
+
+impl Memory {
+    pub(crate) fn new(gpus: usize, capacity: u64) -> Self {
+        Self {
+            frames: Frames::default(),
+            blocks: BTreeMap::new(),
+            free: vec![capacity; gpus],
+        }
+    }
+
+    pub(crate) fn free_bytes(&self, gpu: usize) -> u64 {
+        self.free[gpu]
+    }
+
+    pub(crate) fn charge(&mut self, gpu: usize, bytes: u64) -> Outcome {
+        let free = self.free[gpu];
+        ensure!(
+            bytes <= free,
+            rule::OUT_OF_MEMORY,
+            "GPU {gpu} has {free} bytes free, not {bytes}"
+        );
+        self.free[gpu] -= bytes;
+        Ok(())
+    }
+
+    pub(crate) fn refund(&mut self, gpu: usize, bytes: u64) {
+        self.free[gpu] += bytes;
+    }
+
+    /// Makes a block of garbage with one user, and takes `charge` bytes from its GPU.
+    pub(crate) fn create(
+        &mut self,
+        home: Home,
+        storage: Storage,
+        charge: u64,
+        shareable: bool,
+    ) -> Outcome<BlockId> {
+        if let Home::Gpu(gpu) = home {
+            self.charge(gpu, charge)?;
+        }
+        let id = BlockId(Handle::fresh());
+        self.blocks.insert(
+            id,
+            Block {
+                home,
+                shareable,
+                users: 1,
+                bindings: 0,
+                charge,
+                storage,
+            },
+        );
+        Ok(id)
+    }
+
+    pub(crate) fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[&id]
+    }
+
+    pub(crate) fn block_mut(&mut self, id: BlockId) -> &mut Block {
+        self.blocks.get_mut(&id).expect("the block has a user")
+    }
+
+    /// Checks that one user can go without the memory vanishing from under an endpoint.
+    pub(crate) fn ensure_releasable(&self, id: BlockId) -> Outcome {
+        let block = self.block(id);
+        ensure!(
+            block.users > 1 || block.bindings == 0,
+            rule::FREE_BOUND_MEMORY,
+            "the memory on {} is still bound to an endpoint",
+            block.home
+        );
+        Ok(())
+    }
+
+    pub(crate) fn release(&mut self, id: BlockId) {
+        let block = self.block_mut(id);
+        block.users -= 1;
+        if block.users == 0
+            && let Some(block) = self.blocks.remove(&id)
+        {
+            if let Home::Gpu(gpu) = block.home {
+                self.refund(gpu, block.charge);
+            }
+            block.storage.discard(&mut self.frames);
+        }
+    }
+
+    fn storage(&mut self, id: BlockId) -> (&mut Storage, &mut Frames) {
+        let block = self.blocks.get_mut(&id).expect("the block has a user");
+        (&mut block.storage, &mut self.frames)
+    }
+
+    /// Commits the page that holds an offset of a block.
+    pub(crate) fn frame_at(&mut self, id: BlockId, offset: u64) -> Frame {
+        let (storage, frames) = self.storage(id);
+        storage.commit(frames, offset / PAGE)
+    }
+
+    pub(crate) fn read(&mut self, backing: &Backing, offset: u64, out: &mut [u8]) {
+        match backing {
+            Backing::Block(id, base) => {
+                let (storage, frames) = self.storage(*id);
+                storage.read(frames, base + offset, out);
+            }
+            Backing::Pinned(pinned) => pinned.read(offset as usize, out),
+        }
+    }
+
+    pub(crate) fn write(&mut self, backing: &Backing, offset: u64, data: &[u8]) {
+        match backing {
+            Backing::Block(id, base) => {
+                let (storage, frames) = self.storage(*id);
+                storage.write(frames, base + offset, data);
+            }
+            Backing::Pinned(pinned) => pinned.write(offset as usize, data),
+        }
+    }
+
+    pub(crate) fn fill(&mut self, backing: &Backing, offset: u64, len: u64, word: u32) {
+        let pattern = Pattern::Repeat(word);
+        match backing {
+            Backing::Block(id, base) => {
+                let (storage, frames) = self.storage(*id);
+                storage.fill(frames, base + offset..base + offset + len, pattern);
+            }
+            Backing::Pinned(pinned) => pinned.fill(offset as usize, len as usize, pattern),
+        }
+    }
+}

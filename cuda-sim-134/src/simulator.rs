@@ -1,0 +1,187 @@
+//! The Rust side of a simulated machine: making processes, steering it, and reading its verdict.
+
+use std::{fmt, sync::Arc};
+
+use cuda_sys_134::{CUresult, GetProcAddress};
+
+use crate::{
+    abi::{self, Slot},
+    error::Error,
+    exec::{Executor, Injected, World},
+    machine::Machine,
+    model::{log::Violation, rule, table::ProcessId},
+};
+
+/// One simulated machine, independent of every other. Clones share it.
+///
+/// It runs until its last clone, [`Process`] and [`Pause`] are gone.
+#[derive(Clone)]
+pub struct Simulator {
+    executor: Arc<Executor>,
+}
+
+impl Simulator {
+    /// Starts a machine.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or no thread can be started.
+    pub fn new(machine: &Machine) -> Result<Self, Error> {
+        machine.validate()?;
+        let executor = Executor::start(machine.clone()).map_err(|error| Error::Thread {
+            reason: error.to_string(),
+        })?;
+        Ok(Self {
+            executor: Arc::new(executor),
+        })
+    }
+
+    fn with_world<T>(&self, action: impl FnOnce(&mut World) -> T) -> T {
+        let engine = &self.executor.engine;
+        let mut world = engine.lock();
+        let result = action(&mut world);
+        engine.notify(&mut world);
+        result
+    }
+
+    /// Starts a process on this machine, with its own contexts, addresses and endpoint ids.
+    ///
+    /// # Errors
+    ///
+    /// If 128 processes are alive already, counting those of all machines.
+    pub fn process(&self) -> Result<Process, Error> {
+        let id = self.with_world(|world| world.model.start_process());
+        let slot = Slot::claim(&self.executor.engine, id)
+            .inspect_err(|_| self.with_world(|world| world.end_process(id)))?;
+        Ok(Process {
+            slot,
+            id,
+            simulator: self.clone(),
+        })
+    }
+
+    /// The first 1000 violations, oldest first: undefined behaviour, and use of what the simulator
+    /// lacks. A call that fails as NVIDIA documents is not one.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.with_world(|world| world.model.log.violations().to_vec())
+    }
+
+    /// Why the latest call that failed as NVIDIA documents did so.
+    pub fn last_refusal(&self) -> Option<Violation> {
+        self.with_world(|world| world.model.log.last_refusal.clone())
+    }
+
+    /// One line for each object that is alive now, or was when its process ended or when its
+    /// context, without a fault, was released for the last time.
+    pub fn leaks(&self) -> Vec<String> {
+        self.with_world(|world| world.leaks())
+    }
+
+    /// How many driver calls all processes have made.
+    pub fn calls(&self) -> u64 {
+        self.with_world(|world| world.calls.values().sum())
+    }
+
+    /// How many calls one function has had. Its name has no `_v2` suffix.
+    pub fn calls_to(&self, base_name: &str) -> u64 {
+        self.with_world(|world| world.calls.get(base_name).copied().unwrap_or(0))
+    }
+
+    /// Keeps queued stream work from starting until the guard is dropped. A call that waits for
+    /// such work blocks until then.
+    pub fn pause(&self) -> Pause {
+        self.with_world(|world| world.pauses += 1);
+        Pause {
+            simulator: self.clone(),
+        }
+    }
+
+    /// Lets `skip` more calls of a function through, and then fails one with `code` and no effect.
+    ///
+    /// Naming a function that is not simulated is a violation, so that a misspelt name cannot make
+    /// a test pass.
+    pub fn fail_call(&self, base_name: &str, skip: u64, code: u32) {
+        self.with_world(|world| {
+            if abi::is_simulated(base_name) {
+                let function = base_name.to_owned();
+                world.injected.push(Injected {
+                    function,
+                    skip,
+                    code: CUresult(code),
+                });
+            } else {
+                let detail = format!("fail_call: the simulator lacks {base_name}");
+                world
+                    .model
+                    .log
+                    .record(Violation::new(rule::NOT_SIMULATED.name, &detail));
+            }
+        });
+    }
+
+    /// Makes the next fabric operation meet a link error, which its barrier reports unless
+    /// [`Machine::report_link_errors`] is off.
+    pub fn fail_next_transfer(&self) {
+        self.with_world(|world| world.fail_next_transfer = true);
+    }
+
+    /// While `stalled`, `cuLogicalEndpointQuery` reports no endpoint as ready.
+    pub fn stall_endpoints(&self, stalled: bool) {
+        self.with_world(|world| world.model.endpoints_stalled = stalled);
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let machine = self.with_world(|world| world.model.machine.to_string());
+        f.debug_tuple("Simulator").field(&machine).finish()
+    }
+}
+
+/// Holds back a machine's queued work while it lives. See [`Simulator::pause`].
+#[derive(Debug)]
+#[must_use = "the work resumes as soon as this is dropped"]
+pub struct Pause {
+    simulator: Simulator,
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.simulator.with_world(|world| world.pauses -= 1);
+    }
+}
+
+/// A simulated process, which is to say one copy of the driver. Any thread may call it.
+///
+/// Dropping it is the process's exit: its work stops, its endpoints lose their bindings, its
+/// memory is freed, pinned memory included, and what it still held is listed as leaked.
+pub struct Process {
+    slot: Slot,
+    id: ProcessId,
+    simulator: Simulator,
+}
+
+impl Process {
+    /// This process's `cuGetProcAddress_v2`. It, and each function found through it, is valid while
+    /// the process lives.
+    pub fn get_proc_address(&self) -> GetProcAddress {
+        self.slot.get_proc_address()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.simulator
+            .with_world(|world| world.end_process(self.id));
+    }
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Process");
+        debug
+            .field("id", &self.id.0)
+            .field("simulator", &self.simulator)
+            .finish()
+    }
+}
