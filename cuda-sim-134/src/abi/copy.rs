@@ -49,8 +49,8 @@ unsafe fn upload_route(
 ) -> Outcome<Route> {
     Ok(match host_end(call, from.cast_mut(), "from")? {
         Host::Pinned(from) => Route::Between { from, to },
-        // SAFETY: the caller vouches for the bytes.
         Host::Pageable(from) => Route::Upload {
+            // SAFETY: the caller vouches for the bytes.
             from: unsafe { Pageable::new(from, size) },
             to,
         },
@@ -148,9 +148,9 @@ pub(super) unsafe fn download_async(
     }
     let route = match host_end(call, to, "to")? {
         Host::Pinned(to) => Route::Between { from, to },
-        // SAFETY: the caller vouches for the bytes.
         Host::Pageable(to) => Route::Download {
             from,
+            // SAFETY: the caller vouches for the bytes.
             to: unsafe { Pageable::new(to, size) },
         },
     };
