@@ -120,3 +120,25 @@ pub(super) fn dispatch(
     call.end();
     code
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{exec::Executor, machine::Machine};
+
+    #[test]
+    fn a_panic_becomes_a_violation_and_the_machine_goes_on() {
+        let executor = Executor::start(Machine::gb200()).unwrap();
+        let process = executor.engine.lock().model.start_process();
+        let slot = Slot::claim(&executor.engine, process).unwrap();
+
+        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| panic!("a bug"));
+        assert_eq!(code, CUresult::CUDA_ERROR_UNKNOWN);
+        assert_eq!(
+            executor.engine.lock().model.log.violations()[0].to_string(),
+            "internal-error: cuInit in process 0: the simulator panicked: a bug"
+        );
+        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| Ok(()));
+        assert_eq!(code, CUresult::CUDA_SUCCESS);
+    }
+}

@@ -1,4 +1,4 @@
-//! The entry points: one line for each function that is simulated.
+//! The entry points: one entry for each function that is simulated.
 
 use std::ffi::{c_char, c_void};
 
@@ -72,23 +72,32 @@ entry_points! {
     Anytime cuDriverGetVersion(version: *mut i32) => driver::version;
     Anytime cuGetErrorName(code: CUresult, text: *mut *const c_char) => driver::error_name;
     Anytime cuGetErrorString(code: CUresult, text: *mut *const c_char) => driver::error_string;
-    Anytime cuGetProcAddress(symbol: *const c_char, address: *mut *mut c_void, version: i32, flags: u64, status: *mut CUdriverProcAddressQueryResult) => driver::proc_address;
+    Anytime cuGetProcAddress(
+        symbol: *const c_char, address: *mut *mut c_void, version: i32, flags: u64,
+        status: *mut CUdriverProcAddressQueryResult
+    ) => driver::proc_address;
 
     Plain cuDeviceGet(device: *mut CUdevice, ordinal: i32) => device::get;
     Plain cuDeviceGetCount(count: *mut i32) => device::count;
     Plain cuDeviceGetName(name: *mut c_char, capacity: i32, device: CUdevice) => device::name;
     Plain cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice) => device::uuid;
     Plain cuDeviceTotalMem(bytes: *mut usize, device: CUdevice) => device::total_memory;
-    Plain cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice) => device::attribute;
-    Plain cuDeviceCanAccessPeer(can: *mut i32, device: CUdevice, peer: CUdevice) => device::can_access_peer;
-    Plain cuDeviceGetP2PAttribute(value: *mut i32, attribute: CUdevice_P2PAttribute, from: CUdevice, to: CUdevice) => device::link_attribute;
+    Plain cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice)
+        => device::attribute;
+    Plain cuDeviceCanAccessPeer(can: *mut i32, device: CUdevice, peer: CUdevice)
+        => device::can_access_peer;
+    Plain cuDeviceGetP2PAttribute(
+        value: *mut i32, attribute: CUdevice_P2PAttribute, from: CUdevice, to: CUdevice
+    ) => device::link_attribute;
     Plain cuDeviceGetCliqueCount(count: *mut usize, device: CUdevice) => device::clique_count;
-    Plain cuDeviceGetCliqueInfo(cliques: *mut CUcliqueInfo, count: *mut usize, device: CUdevice) => device::clique_info;
+    Plain cuDeviceGetCliqueInfo(cliques: *mut CUcliqueInfo, count: *mut usize, device: CUdevice)
+        => device::clique_info;
     Plain cuDeviceGetFabricClusterUuid(uuid: *mut CUuuid, device: CUdevice) => device::cluster_uuid;
 
     Plain cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) => context::retain;
     Plain cuDevicePrimaryCtxRelease(device: CUdevice) => context::release;
-    Plain cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut u32, active: *mut i32) => context::state;
+    Plain cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut u32, active: *mut i32)
+        => context::state;
     Plain cuCtxPushCurrent(context: CUcontext) => context::push;
     Plain cuCtxPopCurrent(context: *mut CUcontext) => context::pop;
     Plain cuCtxGetCurrent(context: *mut CUcontext) => context::current;
@@ -99,7 +108,8 @@ entry_points! {
     Plain cuCtxSynchronize_v2(context: CUcontext) => context::synchronize;
 
     Plain cuStreamCreate(stream: *mut CUstream, flags: u32) => stream::create;
-    Plain cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32) => stream::create_with_priority;
+    Plain cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32)
+        => stream::create_with_priority;
     Plain cuStreamDestroy(stream: CUstream) => stream::destroy;
     Streamed cuStreamQuery(stream: CUstream) => stream::query;
     Streamed cuStreamSynchronize(stream: CUstream) => stream::synchronize;
@@ -109,63 +119,119 @@ entry_points! {
     Streamed cuEventRecord(event: CUevent, stream: CUstream) => stream::record_event;
     Plain cuEventQuery(event: CUevent) => stream::query_event;
     Plain cuEventSynchronize(event: CUevent) => stream::synchronize_event;
-    Plain cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent) => stream::elapsed_time;
+    Plain cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent)
+        => stream::elapsed_time;
 
     Plain cuMemGetInfo(free: *mut usize, total: *mut usize) => memory::info;
     Plain cuMemAlloc(address: *mut CUdeviceptr, size: usize) => memory::allocate;
     Plain cuMemFree(address: CUdeviceptr) => memory::free;
-    Plain cuMemHostAlloc(pointer: *mut *mut c_void, size: usize, flags: u32) => memory::allocate_pinned;
-    Plain cuMemHostGetDevicePointer(address: *mut CUdeviceptr, pointer: *mut c_void, flags: u32) => memory::pinned_address;
+    Plain cuMemHostAlloc(pointer: *mut *mut c_void, size: usize, flags: u32)
+        => memory::allocate_pinned;
+    Plain cuMemHostGetDevicePointer(address: *mut CUdeviceptr, pointer: *mut c_void, flags: u32)
+        => memory::pinned_address;
     Plain cuMemFreeHost(pointer: *mut c_void) => memory::free_pinned;
 
-    Plain cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) => pool::create;
+    Plain cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps)
+        => pool::create;
     Plain cuMemPoolDestroy(pool: CUmemoryPool) => pool::destroy;
-    Plain cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void) => pool::set_attribute;
-    Plain cuMemPoolGetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void) => pool::attribute;
-    Plain cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize) => pool::set_access;
+    Plain cuMemPoolSetAttribute(
+        pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void
+    ) => pool::set_attribute;
+    Plain cuMemPoolGetAttribute(
+        pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void
+    ) => pool::attribute;
+    Plain cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize)
+        => pool::set_access;
     Plain cuMemPoolTrimTo(pool: CUmemoryPool, keep: usize) => pool::trim;
-    Streamed cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, size: usize, pool: CUmemoryPool, stream: CUstream) => pool::allocate;
+    Streamed cuMemAllocFromPoolAsync(
+        address: *mut CUdeviceptr, size: usize, pool: CUmemoryPool, stream: CUstream
+    ) => pool::allocate;
     Streamed cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) => pool::free;
 
     Streamed cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, size: usize) => copy::upload;
     Streamed cuMemcpyDtoH(to: *mut c_void, from: CUdeviceptr, size: usize) => copy::download;
     Streamed cuMemcpyDtoD(to: CUdeviceptr, from: CUdeviceptr, size: usize) => copy::between;
-    Streamed cuMemcpyHtoDAsync(to: CUdeviceptr, from: *const c_void, size: usize, stream: CUstream) => copy::upload_async;
-    Streamed cuMemcpyDtoHAsync(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream) => copy::download_async;
-    Streamed cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream) => copy::between_async;
-    Streamed cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream) => copy::fill_8;
-    Streamed cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream) => copy::fill_16;
-    Streamed cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream) => copy::fill_32;
+    Streamed cuMemcpyHtoDAsync(to: CUdeviceptr, from: *const c_void, size: usize, stream: CUstream)
+        => copy::upload_async;
+    Streamed cuMemcpyDtoHAsync(to: *mut c_void, from: CUdeviceptr, size: usize, stream: CUstream)
+        => copy::download_async;
+    Streamed cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream)
+        => copy::between_async;
+    Streamed cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream)
+        => copy::fill_8;
+    Streamed cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream)
+        => copy::fill_16;
+    Streamed cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream)
+        => copy::fill_32;
 
-    Plain cuMemGetAllocationGranularity(granularity: *mut usize, properties: *const CUmemAllocationProp, option: CUmemAllocationGranularity_flags) => vmm::granularity;
-    Plain cuMemAddressReserve(address: *mut CUdeviceptr, size: usize, alignment: usize, hint: CUdeviceptr, flags: u64) => vmm::reserve;
+    Plain cuMemGetAllocationGranularity(
+        granularity: *mut usize, properties: *const CUmemAllocationProp,
+        option: CUmemAllocationGranularity_flags
+    ) => vmm::granularity;
+    Plain cuMemAddressReserve(
+        address: *mut CUdeviceptr, size: usize, alignment: usize, hint: CUdeviceptr, flags: u64
+    ) => vmm::reserve;
     Plain cuMemAddressFree(address: CUdeviceptr, size: usize) => vmm::free_addresses;
-    Plain cuMemCreate(handle: *mut CUmemGenericAllocationHandle, size: usize, properties: *const CUmemAllocationProp, flags: u64) => vmm::create;
+    Plain cuMemCreate(
+        handle: *mut CUmemGenericAllocationHandle, size: usize,
+        properties: *const CUmemAllocationProp, flags: u64
+    ) => vmm::create;
     Plain cuMemRelease(handle: CUmemGenericAllocationHandle) => vmm::release;
-    Plain cuMemMap(address: CUdeviceptr, size: usize, offset: usize, handle: CUmemGenericAllocationHandle, flags: u64) => vmm::map;
+    Plain cuMemMap(
+        address: CUdeviceptr, size: usize, offset: usize, handle: CUmemGenericAllocationHandle,
+        flags: u64
+    ) => vmm::map;
     Plain cuMemUnmap(address: CUdeviceptr, size: usize) => vmm::unmap;
-    Plain cuMemSetAccess(address: CUdeviceptr, size: usize, grants: *const CUmemAccessDesc, count: usize) => vmm::set_access;
+    Plain cuMemSetAccess(
+        address: CUdeviceptr, size: usize, grants: *const CUmemAccessDesc, count: usize
+    ) => vmm::set_access;
 
-    Plain cuLibraryLoadData(library: *mut CUlibrary, image: *const c_void, jit_options: *mut CUjit_option, jit_values: *mut *mut c_void, jit_count: u32, options: *mut CUlibraryOption, values: *mut *mut c_void, count: u32) => library::load;
+    Plain cuLibraryLoadData(
+        library: *mut CUlibrary, image: *const c_void, jit_options: *mut CUjit_option,
+        jit_values: *mut *mut c_void, jit_count: u32, options: *mut CUlibraryOption,
+        values: *mut *mut c_void, count: u32
+    ) => library::load;
     Plain cuLibraryUnload(library: CUlibrary) => library::unload;
-    Plain cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char) => library::kernel;
+    Plain cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char)
+        => library::kernel;
     Plain cuKernelGetFunction(function: *mut CUfunction, kernel: CUkernel) => library::function;
     Plain cuFuncLoad(function: CUfunction) => library::load_function;
-    Plain cuKernelGetAttribute(value: *mut i32, attribute: CUfunction_attribute, kernel: CUkernel, device: CUdevice) => library::attribute;
-    Plain cuKernelSetAttribute(attribute: CUfunction_attribute, value: i32, kernel: CUkernel, device: CUdevice) => library::set_attribute;
-    Streamed cuLaunchKernel(function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void) => library::launch;
+    Plain cuKernelGetAttribute(
+        value: *mut i32, attribute: CUfunction_attribute, kernel: CUkernel, device: CUdevice
+    ) => library::attribute;
+    Plain cuKernelSetAttribute(
+        attribute: CUfunction_attribute, value: i32, kernel: CUkernel, device: CUdevice
+    ) => library::set_attribute;
+    Streamed cuLaunchKernel(
+        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
+        block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void
+    ) => library::launch;
 
     Plain cuLogicalEndpointIdReserve(first: *mut u32, count: u32) => endpoint::reserve_ids;
     Plain cuLogicalEndpointIdRelease(first: u32, count: u32) => endpoint::release_ids;
-    Plain cuLogicalEndpointGetLimits(alignment: *mut u64, max_size: *mut u64, properties: *const CUlogicalEndpointProp) => endpoint::limits;
-    Plain cuLogicalEndpointCreate(id: u32, properties: *const CUlogicalEndpointProp) => endpoint::create;
+    Plain cuLogicalEndpointGetLimits(
+        alignment: *mut u64, max_size: *mut u64, properties: *const CUlogicalEndpointProp
+    ) => endpoint::limits;
+    Plain cuLogicalEndpointCreate(id: u32, properties: *const CUlogicalEndpointProp)
+        => endpoint::create;
     Plain cuLogicalEndpointAddDevice(id: u32, device: CUdevice) => endpoint::add_device;
     Plain cuLogicalEndpointQuery(first: u32, count: u32, ready: *mut i32) => endpoint::query;
-    Plain cuLogicalEndpointBindAddr(id: u32, device: CUdevice, offset: u64, pointer: *mut c_void, size: u64, flags: u64) => endpoint::bind_address;
-    Plain cuLogicalEndpointBindMem(id: u32, device: CUdevice, offset: u64, handle: CUmemGenericAllocationHandle, handle_offset: u64, size: u64, flags: u64) => endpoint::bind_handle;
-    Plain cuLogicalEndpointUnbind(id: u32, device: CUdevice, offset: u64, size: u64) => endpoint::unbind;
-    Plain cuLogicalEndpointExport(handle: *mut c_void, id: u32, handle_type: CUlogicalEndpointIpcHandleType) => endpoint::export;
-    Plain cuLogicalEndpointImport(id: u32, handle: *const c_void, handle_type: CUlogicalEndpointIpcHandleType) => endpoint::import;
+    Plain cuLogicalEndpointBindAddr(
+        id: u32, device: CUdevice, offset: u64, pointer: *mut c_void, size: u64, flags: u64
+    ) => endpoint::bind_address;
+    Plain cuLogicalEndpointBindMem(
+        id: u32, device: CUdevice, offset: u64, handle: CUmemGenericAllocationHandle,
+        handle_offset: u64, size: u64, flags: u64
+    ) => endpoint::bind_handle;
+    Plain cuLogicalEndpointUnbind(id: u32, device: CUdevice, offset: u64, size: u64)
+        => endpoint::unbind;
+    Plain cuLogicalEndpointExport(
+        handle: *mut c_void, id: u32, handle_type: CUlogicalEndpointIpcHandleType
+    ) => endpoint::export;
+    Plain cuLogicalEndpointImport(
+        id: u32, handle: *const c_void, handle_type: CUlogicalEndpointIpcHandleType
+    ) => endpoint::import;
     Plain cuLogicalEndpointDestroy(id: u32) => endpoint::destroy;
 }
 

@@ -1,0 +1,120 @@
+//! What devices say about themselves and each other.
+
+use crate::rig::*;
+
+fn attribute(machine: Machine, number: u32) -> Option<i32> {
+    let rig = Rig::on(machine);
+    let mut value = -1;
+    match code!(rig.cuDeviceGetAttribute(&mut value, CUdevice_attribute(number), 0)) {
+        CUresult::CUDA_SUCCESS => Some(value),
+        code => {
+            rig.was_refused(code, "bad-argument", CUresult::CUDA_ERROR_INVALID_VALUE);
+            None
+        }
+    }
+}
+
+#[test]
+fn only_existing_ordinals_are_devices() {
+    let rig = Rig::on(Machine::gb200().gpus(3).gpu_memory(1000));
+    let (count, device, memory): (i32, i32, usize) = (
+        get!(rig.cuDeviceGetCount(_)),
+        get!(rig.cuDeviceGet(_, 2)),
+        get!(rig.cuDeviceTotalMem(_, 2)),
+    );
+    assert_eq!((count, device, memory), (3, 2, 1000));
+    refused!(
+        "bad-device",
+        CUDA_ERROR_INVALID_DEVICE,
+        rig.cuDeviceGet(&mut 0, 3)
+    );
+    refused!(
+        "bad-device",
+        CUDA_ERROR_INVALID_DEVICE,
+        rig.cuDeviceGet(&mut 0, -1)
+    );
+}
+
+#[test]
+fn the_name_is_cut_to_the_buffer() {
+    let rig = Rig::new();
+    let mut name = [0xff_u8; 17];
+    ok!(rig.cuDeviceGetName(name.as_mut_ptr().cast(), 4, 0));
+    assert_eq!(&name[..5], b"Sim\0\xff");
+    ok!(rig.cuDeviceGetName(name.as_mut_ptr().cast(), 17, 0));
+    assert_eq!(&name, b"Simulated GB200\0\xff");
+}
+
+#[test]
+fn uuids_tell_gpus_and_machines_apart_but_not_processes() {
+    let uuids = |rig: &Rig, gpu| -> ([u8; 16], [u8; 16]) {
+        let (own, cluster): (CUuuid, CUuuid) = (
+            get!(rig.cuDeviceGetUuid(_, gpu)),
+            get!(rig.cuDeviceGetFabricClusterUuid(_, gpu)),
+        );
+        (own.bytes, cluster.bytes)
+    };
+    let rig = Rig::new();
+    let (first, second, foreign) = (uuids(&rig, 0), uuids(&rig, 1), uuids(&Rig::new(), 0));
+    assert_eq!(uuids(&Rig::join(&rig.simulator, 1), 0), first);
+    assert!(first.0 != second.0 && first.1 == second.1);
+    assert!(first.0 != foreign.0 && first.1 != foreign.1);
+}
+
+#[test]
+fn attributes_follow_the_hardware_and_the_settings() {
+    assert_eq!(attribute(Machine::rubin(), 76), Some(7));
+    assert_eq!(attribute(Machine::gb200(), 153), Some(1));
+    assert_eq!(attribute(Machine::gh200(), 153), Some(0));
+    assert_eq!(
+        attribute(Machine::gb200().logical_endpoints(false), 153),
+        Some(0)
+    );
+    assert_eq!(attribute(Machine::gb200(), 154), Some(0));
+    assert_eq!(attribute(Machine::gb200().counted_ops(false), 155), Some(0));
+    assert_eq!(attribute(Machine::gb200().owner_access(true), 156), Some(1));
+    assert_eq!(attribute(Machine::gb200().imex(false), 158), Some(1));
+}
+
+#[test]
+fn an_attribute_newer_than_the_driver_is_invalid() {
+    assert_eq!(attribute(Machine::gb200().driver(13020), 153), None);
+    assert_eq!(attribute(Machine::gb200().driver(13030), 153), Some(1));
+    assert_eq!(attribute(Machine::gb200().driver(13030), 158), None);
+    assert_eq!(attribute(Machine::gb200(), 9999), None);
+}
+
+#[test]
+fn peers_are_the_other_gpus_of_a_clique() {
+    let rig = Rig::on(Machine::gb200().cliques(&[7, 7, 8, 8]).peer_atomics(false));
+    let peers: Vec<i32> = (0..4)
+        .map(|peer| get!(rig.cuDeviceCanAccessPeer(_, 0, peer)))
+        .collect();
+    assert_eq!(peers, [0, 1, 0, 0]);
+    let access = CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED;
+    let atomics = CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    let link =
+        [access, atomics].map(|asked| -> i32 { get!(rig.cuDeviceGetP2PAttribute(_, asked, 0, 1)) });
+    assert_eq!(link, [1, 0]);
+    refused!(
+        "bad-device",
+        CUDA_ERROR_INVALID_DEVICE,
+        rig.cuDeviceGetP2PAttribute(&mut 0, access, 1, 1)
+    );
+}
+
+#[test]
+fn clique_info_fills_no_more_than_its_capacity() {
+    let rig = Rig::on(Machine::gb200().cliques(&[7, 7, 8, 8]));
+    let total: usize = get!(rig.cuDeviceGetCliqueCount(_, 2));
+    let (mut cliques, mut count) = ([CUcliqueInfo::default(); 4], 1);
+    ok!(rig.cuDeviceGetCliqueInfo(cliques.as_mut_ptr(), &mut count, 2));
+    assert_eq!((count, cliques[0].id, cliques[1].id), (1, 8, 0));
+    count = 4;
+    ok!(rig.cuDeviceGetCliqueInfo(cliques.as_mut_ptr(), &mut count, 2));
+    assert_eq!((count, total), (2, 2));
+    assert_eq!(
+        cliques[1].type_,
+        CUcliqueType::CU_CLIQUE_TYPE_UNICAST_LOGICAL_ENDPOINT
+    );
+}
