@@ -1,1 +1,58 @@
-//! Safe put, get and reduce between GPUs.
+//! Safe put, get and reduce between GPUs, over CUDA 13.4's Compute Fabric Transport.
+//!
+//! An [`Endpoint`] is an array on one GPU. Another GPU [connects](Endpoint::connect) to it, and a
+//! [`Stream`] of that GPU then [puts](Stream::put), [gets](Stream::get) and
+//! [reduces](Stream::reduce). GPUs without the fabric do the same over mapped peer memory.
+//!
+//! ```
+//! use cuda_134::{Driver, Endpoint, Sum, sim::Machine};
+//!
+//! let driver = Driver::simulated(&Machine::gb200())?; // on a node: Driver::load()?
+//! let (a, b) = (driver.device(0)?, driver.device(1)?);
+//!
+//! let inbox = Endpoint::<f32>::new(&b, 4)?;
+//! let peer = inbox.connect(&a)?;
+//! let stream = a.stream()?;
+//! let data = stream.upload(&[1.0, 2.0, 3.0, 4.0])?;
+//! stream.put(&data, &peer)?;
+//! stream.reduce(Sum, &data, &peer)?;
+//! stream.synchronize()?;
+//!
+//! assert_eq!(b.stream()?.download(inbox.local())?, [2.0, 4.0, 6.0, 8.0]);
+//! # Ok::<(), cuda_134::Error>(())
+//! ```
+//!
+//! Every operand is checked before a launch, and outlives the work that uses it, in any drop order
+//! and on any thread. Device memory is [`Pod`] and is reached by copies, so a race on it gives wrong
+//! numbers and nothing worse.
+//!
+//! The GPU paths have run on the simulator only, and not on real hardware.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sim` | the simulated driver, as the module `sim` and `Driver::simulated` |
+//! | `half` | reductions of `half::f16` and `half::bf16` |
+
+mod context;
+mod device;
+mod driver;
+mod error;
+mod fabric;
+mod memory;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod stream;
+
+#[doc(no_inline)]
+pub use bytemuck::{Pod, Zeroable};
+pub use device::{Capabilities, Device, Uuid};
+pub use driver::{Driver, Version};
+pub use error::{Code, Error, ErrorKind, LoadFailure, Operation, Result, TicketFault};
+pub use fabric::{
+    BitAnd, BitOr, BitXor, Endpoint, EndpointBuilder, Max, Min, Peer, PeerSlice, Reduction, Remote,
+    Sum, Ticket, Transport,
+};
+pub use memory::{DeviceBuffer, DeviceSlice, Local};
+pub use stream::{Event, Stream};

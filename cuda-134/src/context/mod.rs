@@ -1,0 +1,34 @@
+//! What the library keeps in a GPU's primary context.
+
+mod kernels;
+mod primary;
+mod words;
+
+use std::sync::Arc;
+
+use crate::device::{Device, Slot};
+use crate::error::Result;
+pub(crate) use kernels::{Builtin, Kernels, Shape};
+pub(crate) use primary::{Handle, Owned, Primary};
+pub(crate) use words::{Word, Words};
+
+pub(crate) struct Context {
+    pub(crate) ordinal: usize,
+    pub(crate) kernels: Kernels,
+    pub(crate) words: Arc<Words>,
+    pub(crate) primary: Arc<Primary>,
+}
+
+impl Device {
+    pub(crate) fn context(&self) -> Result<Arc<Context>> {
+        self.cached(Slot::Context, || {
+            let primary = Primary::retain(self)?;
+            Ok(Context {
+                ordinal: self.ordinal(),
+                kernels: Kernels::load(self, &primary)?,
+                words: Words::new(&primary),
+                primary,
+            })
+        })
+    }
+}

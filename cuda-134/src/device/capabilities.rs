@@ -1,0 +1,129 @@
+//! What a GPU can do, asked of the driver once.
+
+use cuda_sys_134::{CUdevice, CUdevice_attribute as Attribute, CUlogicalEndpointIpcHandleType};
+
+use crate::driver::{Cuda, Version};
+use crate::error::Result;
+
+/// What a GPU can do with the loaded driver. A feature that the driver is too old for is `false`.
+#[derive(Clone, Debug)]
+#[doc(alias = "cuDeviceGetAttribute")]
+pub struct Capabilities {
+    compute_capability: (u32, u32),
+    multiprocessors: u32,
+    memory: usize,
+    shared_memory_per_block: u32,
+    fabric: bool,
+    multicast: bool,
+    counted_operations: bool,
+    owner_access: bool,
+    shareable_endpoints: bool,
+}
+
+impl Capabilities {
+    /// The first driver with logical endpoints.
+    pub(crate) const FABRIC_SINCE: Version = Version::new(13, 3);
+
+    pub(super) fn query(cuda: &Cuda, device: CUdevice) -> Result<Self> {
+        let number = |attribute| -> Result<u32> {
+            let mut value = 0;
+            // SAFETY: the pointer is to a live integer.
+            unsafe { cuda.cuDeviceGetAttribute(&mut value, attribute, device) }?;
+            Ok(value.cast_unsigned())
+        };
+        // A driver refuses an attribute that is newer than itself.
+        let since = |version, attribute| {
+            (cuda.driver_version() >= version)
+                .then(|| number(attribute))
+                .transpose()
+        };
+        let endpoints = |attribute| -> Result<bool> {
+            Ok(since(Self::FABRIC_SINCE, attribute)?.is_some_and(|value| value != 0))
+        };
+
+        let mut memory = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { cuda.cuDeviceTotalMem(&mut memory, device) }?;
+
+        let fabric = endpoints(Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_SUPPORTED)?;
+        let fabric_handle =
+            CUlogicalEndpointIpcHandleType::CU_LOGICAL_ENDPOINT_IPC_HANDLE_TYPE_FABRIC;
+        // 13.3 cannot be asked, and fabric handles are the only kind that it has.
+        let exportable = since(
+            Version::new(13, 4),
+            Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_SUPPORTED_HANDLE_TYPES,
+        )?
+        .is_none_or(|types| types & fabric_handle.0 != 0);
+
+        Ok(Self {
+            compute_capability: (
+                number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            multiprocessors: number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            memory,
+            shared_memory_per_block: number(
+                Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )?,
+            fabric,
+            multicast: endpoints(
+                Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_MULTICAST_SUPPORTED,
+            )?,
+            counted_operations: endpoints(
+                Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_COUNTED_OPS_SUPPORTED,
+            )?,
+            owner_access: endpoints(
+                Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_ACCESS_ON_OWNER_DEVICE_SUPPORTED,
+            )?,
+            shareable_endpoints: fabric
+                && exportable
+                && number(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)? != 0,
+        })
+    }
+
+    /// Major and minor: (9, 0) for Hopper, (10, 0) for GB200.
+    pub fn compute_capability(&self) -> (u32, u32) {
+        self.compute_capability
+    }
+
+    /// How many SMs it has.
+    pub fn multiprocessors(&self) -> u32 {
+        self.multiprocessors
+    }
+
+    /// Its memory, in bytes.
+    #[doc(alias = "cuDeviceTotalMem")]
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// The most shared memory that a block can opt in to, in bytes.
+    pub fn shared_memory_per_block(&self) -> u32 {
+        self.shared_memory_per_block
+    }
+
+    /// Whether it has Compute Fabric Transport, with unicast logical endpoints.
+    pub fn fabric(&self) -> bool {
+        self.fabric
+    }
+
+    /// Whether it has multicast logical endpoints.
+    pub fn multicast(&self) -> bool {
+        self.multicast
+    }
+
+    /// Whether its puts and reductions can count their bytes at the destination.
+    pub fn counted_operations(&self) -> bool {
+        self.counted_operations
+    }
+
+    /// Whether it can aim fabric operations at endpoints that it owns.
+    pub fn owner_access(&self) -> bool {
+        self.owner_access
+    }
+
+    /// Whether its endpoints can be shared with other processes, given an IMEX channel.
+    pub fn shareable_endpoints(&self) -> bool {
+        self.shareable_endpoints
+    }
+}

@@ -1,0 +1,219 @@
+//! A GPU: who it is, what it can do, and whom it can reach.
+
+mod capabilities;
+mod topology;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use cuda_sys_134::{CUdevice, CUuuid};
+use once_cell::sync::OnceCell;
+
+use crate::driver::{Cuda, Driver, Opaque, cached};
+use crate::error::{ErrorKind, Operation, Result};
+pub use capabilities::Capabilities;
+pub(crate) use topology::Clique;
+
+/// One GPU. Clones are cheap and equal.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let driver = Driver::simulated(&Machine::gb200())?;
+/// let device = driver.device(1)?;
+/// assert_eq!(device.ordinal(), 1);
+/// assert!(device.capabilities().fabric());
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device {
+    driver: Driver,
+    gpu: Arc<Gpu>,
+}
+
+struct Gpu {
+    ordinal: usize,
+    raw: CUdevice,
+    name: String,
+    uuid: Uuid,
+    capabilities: Capabilities,
+    slots: [OnceCell<Opaque>; Slot::COUNT],
+}
+
+/// What the higher layers keep for each GPU. None of it may hold a [`Device`] or a [`Driver`].
+#[derive(Clone, Copy)]
+pub(crate) enum Slot {
+    Context,
+    Heap,
+}
+
+impl Slot {
+    const COUNT: usize = Self::Heap as usize + 1;
+}
+
+impl Driver {
+    /// The GPU with this ordinal. No context is made until it is used.
+    #[doc(alias = "cuDeviceGet")]
+    pub fn device(&self, ordinal: usize) -> Result<Device> {
+        let slot = self.gpu_slot(ordinal).ok_or(ErrorKind::NoSuchDevice {
+            ordinal,
+            count: self.device_count(),
+        })?;
+        Ok(Device {
+            gpu: cached(slot, || Gpu::query(self.cuda(), ordinal))?,
+            driver: self.clone(),
+        })
+    }
+
+    /// Every GPU, by ordinal.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        (0..self.device_count())
+            .map(|ordinal| self.device(ordinal))
+            .collect()
+    }
+}
+
+impl Gpu {
+    fn query(cuda: &Cuda, ordinal: usize) -> Result<Self> {
+        let mut raw = 0;
+        let mut name = [0_u8; 256];
+        let mut uuid = CUuuid::default();
+        // SAFETY: each pointer is to a live local, and the name's length is its buffer's.
+        unsafe {
+            cuda.cuDeviceGet(&mut raw, ordinal as i32)?;
+            cuda.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, raw)?;
+            cuda.cuDeviceGetUuid(&mut uuid, raw)?;
+        }
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        Ok(Self {
+            ordinal,
+            raw,
+            name: String::from_utf8_lossy(name).into_owned(),
+            uuid: Uuid(uuid.bytes),
+            capabilities: Capabilities::query(cuda, raw)?,
+            slots: Default::default(),
+        })
+    }
+}
+
+impl Device {
+    /// The driver that it belongs to.
+    pub fn driver(&self) -> &Driver {
+        &self.driver
+    }
+
+    /// Its number in this process. Other processes may number it differently: see
+    /// [`uuid`](Self::uuid).
+    pub fn ordinal(&self) -> usize {
+        self.gpu.ordinal
+    }
+
+    /// Its product name.
+    #[doc(alias = "cuDeviceGetName")]
+    pub fn name(&self) -> &str {
+        &self.gpu.name
+    }
+
+    /// Its identity in every process and on every node.
+    #[doc(alias = "cuDeviceGetUuid")]
+    pub fn uuid(&self) -> Uuid {
+        self.gpu.uuid
+    }
+
+    /// What it can do with this driver.
+    #[inline]
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.gpu.capabilities
+    }
+
+    pub(crate) fn raw(&self) -> CUdevice {
+        self.gpu.raw
+    }
+
+    pub(crate) fn cuda(&self) -> &Arc<Cuda> {
+        self.driver.cuda()
+    }
+
+    pub(crate) fn cached<T: Any + Send + Sync>(
+        &self,
+        slot: Slot,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        cached(&self.gpu.slots[slot as usize], make)
+    }
+
+    /// Checks that an operand for `operand` may be used on a stream of this GPU.
+    #[inline]
+    pub(crate) fn check_same(&self, operation: Operation, operand: &Device) -> Result<()> {
+        if self == operand {
+            return Ok(());
+        }
+        self.check_driver(operation, operand)?;
+        Err(ErrorKind::WrongDevice {
+            operation,
+            stream: self.ordinal(),
+            operand: operand.ordinal(),
+        }
+        .into())
+    }
+
+    pub(crate) fn check_driver(&self, operation: Operation, other: &Device) -> Result<()> {
+        if self.driver == other.driver {
+            Ok(())
+        } else {
+            Err(ErrorKind::WrongDriver { operation }.into())
+        }
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.gpu, &other.gpu)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} ({})", self.ordinal(), self.name())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The identity of a GPU or of a fabric cluster. It prints in the usual groups of hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uuid(pub(crate) [u8; 16]);
+
+impl Uuid {
+    /// The bytes, in the driver's order.
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, byte) in self.0.iter().enumerate() {
+            let dash = if matches!(index, 4 | 6 | 8 | 10) {
+                "-"
+            } else {
+                ""
+            };
+            write!(f, "{dash}{byte:02x}")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps what was dropped while the GPU still used it, until that work has finished.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::{Opaque, lock};
+use crate::error::Result;
+
+/// Work that finishes in the order of its numbers: a stream.
+pub(crate) trait Timeline: Send + Sync {
+    /// The last number known to have finished. It never blocks.
+    fn poll(&self) -> u64;
+
+    /// Waits for all that has been queued.
+    fn wait(&self) -> Result<()>;
+}
+
+#[derive(Default)]
+pub(crate) struct Reaper {
+    lanes: Mutex<Vec<Lane>>,
+    /// Lets the usual reap, with nothing parked, skip the lock.
+    occupied: AtomicBool,
+}
+
+/// What waits for one timeline, oldest first. It keeps the timeline alive.
+struct Lane {
+    timeline: Arc<dyn Timeline>,
+    parked: VecDeque<(u64, Opaque)>,
+}
+
+impl Reaper {
+    /// Holds `item` until `timeline` has reached `until`.
+    pub(crate) fn park(&self, timeline: Arc<dyn Timeline>, until: u64, item: Opaque) {
+        let mut lanes = lock(&self.lanes);
+        match lanes
+            .iter_mut()
+            .find(|lane| Arc::ptr_eq(&lane.timeline, &timeline))
+        {
+            Some(lane) => lane.parked.push_back((until, item)),
+            None => lanes.push(Lane {
+                timeline,
+                parked: [(until, item)].into(),
+            }),
+        }
+        self.occupied.store(true, Ordering::Relaxed);
+    }
+
+    /// Frees what is no longer in use. It does not wait for the GPU.
+    pub(crate) fn reap(&self) {
+        if !self.occupied.load(Ordering::Relaxed) {
+            return;
+        }
+        // Declared before the guard, so that freeing happens after the lock is released.
+        let mut emptied = Vec::new();
+        let mut finished = Vec::new();
+        let mut lanes = lock(&self.lanes);
+        for lane in lanes.iter_mut() {
+            let reached = lane.timeline.poll();
+            let done = lane
+                .parked
+                .iter()
+                .take_while(|(until, _)| *until <= reached);
+            finished.extend(lane.parked.drain(..done.count()));
+        }
+        emptied.extend(lanes.extract_if(.., |lane| lane.parked.is_empty()));
+        self.occupied.store(!lanes.is_empty(), Ordering::Relaxed);
+    }
+
+    /// Waits for the work that holds anything parked, and frees it.
+    pub(crate) fn drain(&self) {
+        let timelines: Vec<_> = lock(&self.lanes)
+            .iter()
+            .map(|lane| Arc::clone(&lane.timeline))
+            .collect();
+        for timeline in timelines {
+            // What a failed wait leaves in doubt stays parked.
+            let _ = timeline.wait();
+        }
+        self.reap();
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        self.drain();
+        // The GPU may still be using what is left, so it must never be freed.
+        lock(&self.lanes).drain(..).for_each(mem::forget);
+    }
+}

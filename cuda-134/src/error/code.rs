@@ -1,0 +1,72 @@
+//! The driver's result codes, and what to do about them.
+
+use std::fmt;
+
+use cuda_sys_134::CUresult;
+
+/// A result code of the driver. One that is newer than this crate keeps its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "CUresult")]
+pub struct Code(pub(crate) u32);
+
+impl Code {
+    pub(crate) const OUT_OF_MEMORY: Self = Self(CUresult::CUDA_ERROR_OUT_OF_MEMORY.0);
+    pub(crate) const NOT_READY: Self = Self(CUresult::CUDA_ERROR_NOT_READY.0);
+    pub(crate) const NOT_PERMITTED: Self = Self(CUresult::CUDA_ERROR_NOT_PERMITTED.0);
+    pub(crate) const NOT_SUPPORTED: Self = Self(CUresult::CUDA_ERROR_NOT_SUPPORTED.0);
+
+    /// The number, as in `cuda.h`.
+    pub fn number(self) -> u32 {
+        self.0
+    }
+
+    /// The name in `cuda.h`, if CUDA 13.4 has one.
+    pub fn name(self) -> Option<&'static str> {
+        CUresult(self.0).name()
+    }
+
+    pub(crate) fn is_retryable(self) -> bool {
+        matches!(
+            CUresult(self.0),
+            CUresult::CUDA_ERROR_SYSTEM_NOT_READY | CUresult::CUDA_ERROR_FABRIC_NOT_READY
+        )
+    }
+
+    /// The end of a message: empty, or a semicolon and the likely remedy.
+    pub(crate) fn remedy(self) -> &'static str {
+        match CUresult(self.0) {
+            _ if self.is_retryable() => {
+                "; check that NVIDIA's fabric manager is running, and try again"
+            }
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                "; the driver is out of memory or of ids: close what is no longer needed"
+            }
+            CUresult::CUDA_ERROR_ILLEGAL_STATE => {
+                "; check that the fabric manager and the IMEX daemon are healthy"
+            }
+            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+            | CUresult::CUDA_ERROR_LAUNCH_FAILED
+            | CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE => {
+                "; a kernel has faulted, and this process cannot use the GPU again"
+            }
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
+                "; the PTX is newer than the driver: update the driver, or use an older nvcc"
+            }
+            CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND => {
+                "; install the driver's libnvidia-ptxjitcompiler, which compiles the kernels"
+            }
+            _ => "",
+        }
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => write!(f, "{name} ({})", self.0),
+            None => write!(f, "error {}", self.0),
+        }
+    }
+}

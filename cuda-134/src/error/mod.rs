@@ -1,0 +1,116 @@
+//! The crate's one error type.
+
+mod code;
+mod kind;
+
+use std::fmt;
+
+use cuda_sys_134::{CallError, LoadError};
+
+pub use code::Code;
+pub use kind::{ErrorKind, LoadFailure, Operation, TicketFault};
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, with the numbers and the likely remedy. Match on [`kind`](Self::kind).
+///
+/// ```
+/// # use cuda_134::{Driver, ErrorKind, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let buffer = device.alloc::<u32>(8)?;
+/// let error = buffer.slice(4..12).unwrap_err();
+/// assert!(matches!(error.kind(), ErrorKind::OutOfRange { len: 8, .. }));
+/// assert!(!error.is_retryable());
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+// Boxed, so that a `Result<()>` on the hot path is one register.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<ErrorKind>);
+
+impl Error {
+    /// The cause, with its numbers.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0
+    }
+
+    /// The driver's own code, if a driver call failed.
+    pub fn code(&self) -> Option<Code> {
+        match *self.0 {
+            ErrorKind::Driver { code, .. } | ErrorKind::NoImex { code, .. } => Some(code),
+            ErrorKind::OutOfMemory { .. } => Some(Code::OUT_OF_MEMORY),
+            _ => None,
+        }
+    }
+
+    /// Whether the same work may succeed later, and is harmless to repeat.
+    ///
+    /// A failed reduction is never retryable, since any part of it may have been applied.
+    pub fn is_retryable(&self) -> bool {
+        match *self.0 {
+            ErrorKind::Driver { code, .. } => code.is_retryable(),
+            ErrorKind::NotReady { .. } => true,
+            ErrorKind::Transfer { operation, .. } => operation.is_repeatable(),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn is(&self, code: Code) -> bool {
+        self.code() == Some(code)
+    }
+}
+
+/// Shows the message, since this is what `main` prints when it returns an error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl From<ErrorKind> for Error {
+    #[cold]
+    fn from(kind: ErrorKind) -> Self {
+        Self(Box::new(kind))
+    }
+}
+
+/// Lets `?` carry the result of a raw call.
+impl From<CallError> for Error {
+    #[cold]
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Failed { function, code } => ErrorKind::Driver {
+                function,
+                code: Code(code.0),
+            },
+            CallError::Missing { function, .. } => ErrorKind::Unsupported {
+                feature: function,
+                reason: error.to_string(),
+            },
+            _ => ErrorKind::Unsupported {
+                feature: "a driver call",
+                reason: error.to_string(),
+            },
+        }
+        .into()
+    }
+}
+
+impl From<LoadError> for Error {
+    #[cold]
+    fn from(error: LoadError) -> Self {
+        let failure = match error {
+            LoadError::Failed { function, code, .. } if Code(code.0).is_retryable() => {
+                return CallError::Failed { function, code }.into();
+            }
+            LoadError::NotFound { .. } => LoadFailure::NotFound,
+            LoadError::Stub { .. } => LoadFailure::Stub,
+            LoadError::TooOld { .. } => LoadFailure::TooOld,
+            LoadError::NoDevice => LoadFailure::NoDevice,
+            _ => LoadFailure::Other,
+        };
+        let detail = error.to_string();
+        ErrorKind::Load { failure, detail }.into()
+    }
+}

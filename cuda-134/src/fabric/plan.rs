@@ -1,0 +1,235 @@
+//! The arithmetic of a transfer: how its range is cut, and over how many issuers. It is all pure.
+
+use std::ops::Range;
+
+use crate::context::Shape;
+
+/// Bulk and fabric operations move whole, aligned blocks of this many bytes.
+const BLOCK: u64 = 16;
+
+// These four are as in `pipeline.cuh` and `pointer.cuh`.
+const WARP: u32 = 32;
+const MAX_ISSUERS: u32 = 4;
+const STAGE_SLACK: u32 = 128;
+const REDUCE_THREADS: u32 = 512;
+
+/// The SMs that one transfer takes at most. The rest stay free for compute.
+const MAX_BLOCKS: u32 = 32;
+/// A transfer of up to this size is one operation of one issuer.
+const MIN_CHUNK: u32 = 4 << 10;
+/// With every issuer in its submit, this keeps 3 MiB in flight.
+const MAX_CHUNK: u32 = 24 << 10;
+
+/// A range, cut where its destination is aligned. Threads move the head and the tail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cut {
+    pub(super) head: u8,
+    pub(super) body: u64,
+    pub(super) tail: u8,
+    /// Whether source and destination differ modulo 16.
+    pub(super) shifted: bool,
+}
+
+impl Cut {
+    /// A shifted body is loaded as the aligned blocks around its source. The head and the tail grow
+    /// until those blocks lie within the range, so nothing outside it is ever read.
+    #[inline]
+    pub(super) fn new(source: u64, destination: u64, bytes: u64) -> Self {
+        let shift = source.wrapping_sub(destination) % BLOCK;
+        let to_boundary = destination.wrapping_neg() % BLOCK;
+        let head = if shift > to_boundary {
+            to_boundary + BLOCK
+        } else {
+            to_boundary
+        }
+        .min(bytes);
+        let overhang = shift.wrapping_neg() % BLOCK;
+        let body = (bytes - head).saturating_sub(overhang) / BLOCK * BLOCK;
+        Self {
+            head: head as u8,
+            body,
+            tail: (bytes - head - body) as u8,
+            shifted: shift != 0,
+        }
+    }
+}
+
+/// What a GPU allows a transfer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) multiprocessors: u32,
+    pub(super) shared_bytes: u32,
+}
+
+/// How a body is dealt out: chunk `i` goes to issuer `i % (blocks * issuers)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Schedule {
+    pub(super) shape: Shape,
+    /// In each block.
+    pub(super) issuers: u8,
+    pub(super) chunk: u32,
+}
+
+impl Schedule {
+    #[inline]
+    pub(super) fn pipeline(cut: Cut, limits: Limits) -> Self {
+        let max_blocks = limits.multiprocessors.clamp(1, MAX_BLOCKS);
+        let (blocks, issuers, chunk, stages) = if cut.body <= MIN_CHUNK.into() {
+            (1, u32::from(cut.body != 0), cut.body as u32, 1)
+        } else {
+            // Chunks stay small until every issuer has one, and then grow.
+            let room = limits.shared_bytes / (2 * MAX_ISSUERS) - STAGE_SLACK;
+            let largest = room.min(MAX_CHUNK) / STAGE_SLACK * STAGE_SLACK;
+            let share = cut.body.div_ceil(u64::from(max_blocks * MAX_ISSUERS));
+            let chunk = (share.min(largest.into()) as u32)
+                .next_multiple_of(STAGE_SLACK)
+                .max(MIN_CHUNK);
+            let chunks = cut.body.div_ceil(chunk.into());
+            let blocks = chunks.min(max_blocks.into());
+            let issuers = chunks.div_ceil(blocks).min(MAX_ISSUERS.into());
+            let stages = if chunks > blocks * issuers { 2 } else { 1 };
+            (blocks as u32, issuers as u32, chunk, stages)
+        };
+        let edge_warps = u32::from(cut.head != 0 || cut.tail != 0);
+        Self {
+            shape: Shape {
+                blocks,
+                threads: (issuers + edge_warps) * WARP,
+                shared_bytes: stages * issuers * (chunk + STAGE_SLACK),
+            },
+            issuers: issuers as u8,
+            chunk,
+        }
+    }
+
+    /// A reduction by pointer uses threads alone, with at least 16 bytes for each.
+    #[inline]
+    pub(super) fn threads(bytes: u64, limits: Limits) -> Self {
+        let blocks = bytes.div_ceil(u64::from(REDUCE_THREADS) * BLOCK);
+        Self {
+            shape: Shape {
+                blocks: blocks.min(limits.multiprocessors.clamp(1, MAX_BLOCKS).into()) as u32,
+                threads: REDUCE_THREADS,
+                shared_bytes: 0,
+            },
+            issuers: 0,
+            chunk: 0,
+        }
+    }
+}
+
+/// If `range` of an endpoint of `len` elements is not whole blocks, the nearest ranges within it and
+/// around it that are. The endpoint's end counts as a boundary: the padding after it is ours.
+#[inline]
+pub(super) fn nearest_whole_blocks(
+    range: Range<usize>,
+    len: usize,
+    element_size: usize,
+) -> Option<[Range<usize>; 2]> {
+    let per_block = BLOCK as usize / element_size;
+    let down = |index: usize| index / per_block * per_block;
+    let up = |index: usize| index.next_multiple_of(per_block).min(len);
+    let end = if range.end == len {
+        len
+    } else {
+        down(range.end)
+    };
+    if range.is_empty() || (down(range.start), end) == (range.start, range.end) {
+        return None;
+    }
+    Some([
+        up(range.start).min(end)..end,
+        down(range.start)..up(range.end),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cut_covers_its_range_and_loads_nothing_outside_it() {
+        for (source, destination) in (0..16).flat_map(|s| (0..16).map(move |d| (64 + s, 128 + d))) {
+            for bytes in 0..100 {
+                let cut = Cut::new(source, destination, bytes);
+                let (head, tail) = (u64::from(cut.head), u64::from(cut.tail));
+                assert_eq!(head + cut.body + tail, bytes);
+                assert_eq!(cut.body % 16, 0);
+                assert!(
+                    head < 32 && tail < 32 && destination % 16 + head <= 32,
+                    "{cut:?}"
+                );
+                if cut.body + tail != 0 {
+                    assert_eq!((destination + head) % 16, 0);
+                }
+                if cut.body != 0 {
+                    assert!((source + head) / 16 * 16 >= source);
+                    assert!((source + head + cut.body).next_multiple_of(16) <= source + bytes);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_aligned_range_has_no_edges() {
+        let cut = Cut::new(256, 4096, 1 << 20);
+        assert_eq!(
+            (cut.head, cut.body, cut.tail, cut.shifted),
+            (0, 1 << 20, 0, false)
+        );
+    }
+
+    #[test]
+    fn every_schedule_fits_its_gpu_and_has_a_second_stage_when_it_needs_one() {
+        for (multiprocessors, shared_bytes) in [(1, 47 << 10), (8, 98 << 10), (152, 226 << 10)] {
+            let limits = Limits {
+                multiprocessors,
+                shared_bytes,
+            };
+            for body in (4..44).flat_map(|bit| [1_u64 << bit, (1 << bit) + 16, 3 << bit]) {
+                let Schedule {
+                    shape,
+                    issuers,
+                    chunk,
+                } = Schedule::pipeline(Cut::new(0, 0, body), limits);
+                let first_round = u64::from(shape.blocks * u32::from(issuers)) * u64::from(chunk);
+                let stages = if first_round < body { 2 } else { 1 };
+                assert_eq!(chunk % 16, 0);
+                assert!(shape.blocks <= multiprocessors && (1..=4).contains(&issuers));
+                assert!(shape.shared_bytes >= stages * u32::from(issuers) * (chunk + 128));
+                assert!(
+                    shape.shared_bytes <= shared_bytes,
+                    "{body} bytes on {limits:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_large_transfer_keeps_three_mebibytes_in_flight_on_32_sms() {
+        let limits = Limits {
+            multiprocessors: 152,
+            shared_bytes: 226 << 10,
+        };
+        let schedule = Schedule::pipeline(Cut::new(0, 0, 64 << 20), limits);
+        assert_eq!(schedule.shape.blocks, 32);
+        assert_eq!(32 * u32::from(schedule.issuers) * schedule.chunk, 3 << 20);
+    }
+
+    #[test]
+    fn the_ranges_suggested_for_a_float_reduction_work() {
+        for len in 0..20 {
+            for range in (0..=len).flat_map(|end| (0..=end).map(move |start| start..end)) {
+                let Some([inner, outer]) = nearest_whole_blocks(range.clone(), len, 4) else {
+                    let whole = range.start % 4 == 0 && (range.end % 4 == 0 || range.end == len);
+                    assert!(whole || range.is_empty());
+                    continue;
+                };
+                assert!(inner.is_empty() || (range.start <= inner.start && inner.end <= range.end));
+                assert!(outer.start <= range.start && range.end <= outer.end && outer.end <= len);
+                assert_eq!(nearest_whole_blocks(inner, len, 4), None);
+                assert_eq!(nearest_whole_blocks(outer, len, 4), None);
+            }
+        }
+    }
+}

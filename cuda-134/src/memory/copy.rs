@@ -1,0 +1,107 @@
+//! Copies between the host and a GPU, and within a GPU.
+
+use bytemuck::Pod;
+
+use super::buffer::Contents;
+use super::{DeviceBuffer, DeviceSlice, Local, check_disjoint, check_lengths};
+use crate::error::{ErrorKind, Operation, Result};
+use crate::stream::{Queue, Stream, Turn};
+
+impl Stream {
+    /// Copies `values` into a new buffer. It waits for the stream, and for the copy.
+    #[doc(alias = "cuMemcpyHtoDAsync")]
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
+        let buffer = DeviceBuffer::new(self.device(), values.len(), Contents::Garbage)?;
+        self.upload_into(values, &buffer)?;
+        Ok(buffer)
+    }
+
+    /// Copies `values` over `destination`, of the same length. It waits for the stream, and for the
+    /// copy.
+    pub fn upload_into<T: Pod>(&self, values: &[T], destination: impl Local<T>) -> Result<()> {
+        let destination = destination.as_slice();
+        check_lengths(Operation::Upload, values.len(), destination.len())?;
+        self.copy_with_host(Operation::Upload, destination, |turn| {
+            // SAFETY: both ranges have this size, and `copy_with_host` outlasts the copy.
+            turn.call(|cuda, stream| unsafe {
+                let (to, from) = (destination.address(), values.as_ptr().cast());
+                cuda.cuMemcpyHtoDAsync(to, from, destination.bytes(), stream)
+            })?;
+            destination.region.after_writes(turn)
+        })
+    }
+
+    /// Waits for the stream, and copies `source` into a new vector.
+    #[doc(alias = "cuMemcpyDtoHAsync")]
+    pub fn download<T: Pod>(&self, source: impl Local<T>) -> Result<Vec<T>> {
+        let source = source.as_slice();
+        let bytes = source.bytes();
+        let mut values = bytemuck::allocation::try_zeroed_vec(source.len())
+            .map_err(|()| ErrorKind::OutOfHostMemory { bytes })?;
+        self.download_into(source, &mut values)?;
+        Ok(values)
+    }
+
+    /// Waits for the stream, and copies `source` over `values`, of the same length. If an earlier
+    /// transfer has failed, it returns that error and leaves `values` alone.
+    pub fn download_into<T: Pod>(&self, source: impl Local<T>, values: &mut [T]) -> Result<()> {
+        let source = source.as_slice();
+        check_lengths(Operation::Download, source.len(), values.len())?;
+        self.copy_with_host(Operation::Download, source, |turn| {
+            // SAFETY: both ranges have this size, any bytes are a valid `T`, and `copy_with_host`
+            // outlasts the copy.
+            turn.call(|cuda, stream| unsafe {
+                let (to, from) = (values.as_mut_ptr().cast(), source.address());
+                cuda.cuMemcpyDtoHAsync(to, from, source.bytes(), stream)
+            })
+        })
+    }
+
+    /// Runs a copy that borrows host memory, and returns only when it is over, even on failure.
+    fn copy_with_host<T: Pod>(
+        &self,
+        operation: Operation,
+        memory: DeviceSlice<'_, T>,
+        copy: impl FnOnce(&Turn<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.device().check_same(operation, memory.device())?;
+        // Waiting first reports a failure before anything is copied. It also keeps the driver,
+        // which may block in a copy of pageable memory, from doing so under the stream's lock.
+        self.synchronize()?;
+        if memory.bytes() == 0 {
+            return Ok(());
+        }
+        let queued = self.queue().enqueue(&[&memory.region.tracked], |turn| {
+            memory.region.before_access(turn)?;
+            copy(turn)
+        });
+        let finished = self.finish(Queue::wait_out);
+        finished.and(queued)
+    }
+
+    /// Queues a copy within this stream's GPU. The two have the same length and do not overlap.
+    #[doc(alias = "cuMemcpyDtoDAsync")]
+    pub fn copy<T: Pod>(&self, source: impl Local<T>, destination: impl Local<T>) -> Result<()> {
+        let (source, destination) = (source.as_slice(), destination.as_slice());
+        let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
+        self.device().check_same(Operation::Copy, source.device())?;
+        self.device()
+            .check_same(Operation::Copy, destination.device())?;
+        check_lengths(Operation::Copy, source.len(), destination.len())?;
+        check_disjoint(Operation::Copy, from, to, bytes)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (source, destination) = (source.region, destination.region);
+        self.queue()
+            .enqueue(&[&source.tracked, &destination.tracked], |turn| {
+                // One fence serves both.
+                if source.fenced { source } else { destination }.before_access(turn)?;
+                // SAFETY: the ranges are in bounds and disjoint, and the queue keeps both alive.
+                turn.call(|cuda, stream| unsafe {
+                    cuda.cuMemcpyDtoDAsync(to, from, bytes, stream)
+                })?;
+                destination.after_writes(turn)
+            })
+    }
+}

@@ -1,0 +1,165 @@
+//! Where a GPU's buffers come from: a pool of our own, on a stream that runs nothing else.
+//!
+//! `cuMemFree` waits for the whole GPU, which a drop must not, and the default pool is shared with
+//! other libraries.
+
+use std::ptr;
+use std::sync::Arc;
+
+use cuda_sys_134::{Api, CUmemAllocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool};
+
+use super::Region;
+use super::mapping::location;
+use crate::context::{Owned, Primary};
+use crate::device::{Device, Slot};
+use crate::driver::Timeline;
+use crate::error::{Code, ErrorKind, Result};
+use crate::stream::{Queue, Resource, Tracked};
+
+/// Freed memory up to this size is kept, so that short-lived buffers need no new mappings.
+const KEPT_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Heap {
+    pool: Owned<CUmemoryPool>,
+    queue: Arc<Queue>,
+}
+
+struct Allocation {
+    heap: Arc<Heap>,
+    /// None when there is nothing to free.
+    address: Option<u64>,
+}
+
+impl Device {
+    pub(crate) fn heap(&self) -> Result<Arc<Heap>> {
+        self.cached(Slot::Heap, || {
+            let context = self.context()?;
+            Ok(Heap {
+                pool: create_pool(self, &context.primary)?,
+                queue: Queue::new(context)?,
+            })
+        })
+    }
+}
+
+fn create_pool(device: &Device, primary: &Arc<Primary>) -> Result<Owned<CUmemoryPool>> {
+    let properties = CUmemPoolProps {
+        allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        location: location(device),
+        ..Default::default()
+    };
+    let cuda = primary.enter()?;
+    let mut raw = ptr::null_mut();
+    let mut kept = KEPT_BYTES;
+    // SAFETY: the pointers are to live locals, and the threshold is a 64-bit attribute. A pool may
+    // be destroyed at any time.
+    unsafe {
+        cuda.cuMemPoolCreate(&mut raw, &properties)?;
+        let pool = Owned::new(primary, raw, Api::cuMemPoolDestroy);
+        cuda.cuMemPoolSetAttribute(
+            raw,
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+            (&raw mut kept).cast(),
+        )?;
+        Ok(pool)
+    }
+}
+
+impl Heap {
+    /// Queues an allocation. It may be used once [`prepare`](Self::prepare) has returned.
+    pub(super) fn allocate(self: &Arc<Self>, device: &Device, bytes: usize) -> Result<Region> {
+        let mut address = 0;
+        if bytes != 0 {
+            self.with_room(device, bytes, || {
+                self.queue.enqueue(&[], |turn| {
+                    // SAFETY: the pointer is to a live integer, and the pool is live.
+                    turn.call(|cuda, stream| unsafe {
+                        cuda.cuMemAllocFromPoolAsync(&mut address, bytes, self.pool.raw(), stream)
+                    })
+                })
+            })?;
+        }
+        let allocation = Allocation {
+            heap: Arc::clone(self),
+            address: (bytes != 0).then_some(address),
+        };
+        Ok(Region {
+            address,
+            fenced: false,
+            tracked: Arc::new(Tracked::new(device.driver(), allocation)),
+            device: device.clone(),
+        })
+    }
+
+    /// Zeroes the first `bytes` of a new region, and waits until any stream may use it.
+    pub(crate) fn prepare(&self, region: &Region, bytes: usize) -> Result<()> {
+        if bytes != 0 {
+            self.queue.enqueue(&[&region.tracked], |turn| {
+                // SAFETY: the range is within the region, which the queue keeps until it is done.
+                turn.call(|cuda, stream| unsafe {
+                    cuda.cuMemsetD8Async(region.address, 0, bytes, stream)
+                })?;
+                region.after_writes(turn)
+            })?;
+        }
+        self.queue.wait()
+    }
+
+    /// Runs an allocation of `bytes`. If memory is short, it waits for what has been dropped to
+    /// come free, and tries once more.
+    pub(crate) fn with_room<R>(
+        &self,
+        device: &Device,
+        bytes: usize,
+        mut allocate: impl FnMut() -> Result<R>,
+    ) -> Result<R> {
+        let reaper = device.driver().reaper();
+        reaper.reap();
+        match allocate() {
+            Err(error) if error.is(Code::OUT_OF_MEMORY) => {}
+            outcome => return outcome,
+        }
+        reaper.drain();
+        self.queue.wait()?;
+        // SAFETY: the pool is live.
+        unsafe {
+            self.pool
+                .primary()
+                .enter()?
+                .cuMemPoolTrimTo(self.pool.raw(), 0)
+        }?;
+        allocate().map_err(|error| {
+            if error.is(Code::OUT_OF_MEMORY) {
+                let device = device.ordinal();
+                ErrorKind::OutOfMemory { bytes, device }.into()
+            } else {
+                error
+            }
+        })
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        // Only frees can be queued still, and they should land before the context is released.
+        let _ = self.queue.wait();
+    }
+}
+
+impl Resource for Allocation {
+    fn close(&mut self) -> Result<()> {
+        let Some(address) = self.address.take() else {
+            return Ok(());
+        };
+        self.heap.queue.enqueue(&[], |turn| {
+            // SAFETY: it came from this stream, and `Tracked` frees only after the last use.
+            turn.call(|cuda, stream| unsafe { cuda.cuMemFreeAsync(address, stream) })
+        })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}

@@ -1,0 +1,148 @@
+//! Untyped memory on one GPU, and the arithmetic of ranges within it.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use crate::device::Device;
+use crate::error::{ErrorKind, Operation, Result};
+use crate::stream::{Tracked, Turn};
+
+/// Memory that a GPU reaches by pointer.
+pub(crate) struct Region {
+    pub(crate) address: u64,
+    /// Whether it is bound to a logical endpoint, so that pointer accesses need proxy fences.
+    pub(crate) fenced: bool,
+    /// Shared with an endpoint's connections.
+    pub(crate) tracked: Arc<Tracked>,
+    pub(crate) device: Device,
+}
+
+impl Region {
+    /// Comes before a copy or fill by the driver reads or writes it.
+    pub(super) fn before_access(&self, turn: &Turn<'_>) -> Result<()> {
+        if self.fenced {
+            turn.acquire_from_fabric()?;
+        }
+        Ok(())
+    }
+
+    /// Comes after a copy or fill by the driver has written it.
+    pub(super) fn after_writes(&self, turn: &Turn<'_>) -> Result<()> {
+        if self.fenced {
+            turn.release_to_fabric()?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the work that uses it, and frees it.
+    pub(crate) fn close(self) -> Result<()> {
+        match Arc::try_unwrap(self.tracked) {
+            Ok(tracked) => tracked.close(),
+            Err(shared) => Err(ErrorKind::StillConnected {
+                connections: Arc::strong_count(&shared) - 1,
+            }
+            .into()),
+        }
+    }
+}
+
+/// A range of elements. Its end, in bytes, is within an allocation, so no product overflows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn whole(len: usize) -> Self {
+        Self { start: 0, len }
+    }
+
+    /// The part `range` of this span, which belongs to `what`.
+    #[inline]
+    pub(crate) fn slice(self, what: &'static str, range: impl RangeBounds<usize>) -> Result<Self> {
+        // Wide enough that the successor of `usize::MAX` is exact.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            return Err(ErrorKind::OutOfRange {
+                what,
+                start,
+                end,
+                len: self.len,
+            }
+            .into());
+        }
+        Ok(Self {
+            start: self.start + start as usize,
+            len: (end - start) as usize,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn offset<T>(self) -> u64 {
+        (self.start * size_of::<T>()) as u64
+    }
+
+    #[inline]
+    pub(crate) fn bytes<T>(self) -> usize {
+        self.len * size_of::<T>()
+    }
+}
+
+/// The size of `len` elements of `what`, if an allocation could have it.
+pub(crate) fn size_of_elements<T>(what: &'static str, len: usize) -> Result<usize> {
+    let limit = isize::MAX as u64;
+    let bytes = len as u128 * size_of::<T>() as u128;
+    if bytes > u128::from(limit) {
+        return Err(ErrorKind::TooLarge {
+            what,
+            len,
+            bytes,
+            limit,
+        }
+        .into());
+    }
+    Ok(bytes as usize)
+}
+
+#[inline]
+pub(crate) fn check_lengths(
+    operation: Operation,
+    source_len: usize,
+    destination_len: usize,
+) -> Result<()> {
+    if source_len == destination_len {
+        return Ok(());
+    }
+    Err(ErrorKind::LengthMismatch {
+        operation,
+        source_len,
+        destination_len,
+    }
+    .into())
+}
+
+/// Checks that the ranges of `bytes` at two addresses share nothing.
+#[inline]
+pub(crate) fn check_disjoint(operation: Operation, a: u64, b: u64, bytes: usize) -> Result<()> {
+    let distance = a.abs_diff(b);
+    if distance >= bytes as u64 {
+        return Ok(());
+    }
+    Err(ErrorKind::Overlap {
+        operation,
+        bytes,
+        distance,
+    }
+    .into())
+}

@@ -1,0 +1,134 @@
+//! Borrowed ranges of device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use bytemuck::Pod;
+
+use super::{Region, Span};
+use crate::device::Device;
+use crate::error::Result;
+
+pub(crate) mod sealed {
+    /// Keeps the operand traits closed.
+    pub trait Sealed {}
+
+    impl<S: Sealed + ?Sized> Sealed for &S {}
+}
+
+/// Memory on a stream's own GPU: a [`DeviceBuffer`](crate::DeviceBuffer), a [`DeviceSlice`], or a
+/// reference to one. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not device memory that holds `{T}`",
+    note = "pass a `DeviceBuffer<{T}>`, a `DeviceSlice<{T}>` or an endpoint's `local()`"
+)]
+pub trait Local<T: Pod>: sealed::Sealed {
+    /// All of it.
+    fn as_slice(&self) -> DeviceSlice<'_, T>;
+}
+
+impl<T: Pod, L: Local<T> + ?Sized> Local<T> for &L {
+    #[inline]
+    fn as_slice(&self) -> DeviceSlice<'_, T> {
+        (**self).as_slice()
+    }
+}
+
+/// A range of a buffer, or of an endpoint's own memory.
+///
+/// It names memory and is never a reference to it, so it is `Copy` and may be written through.
+/// Disjoint slices of one buffer may be used on different streams at once.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let stream = Driver::simulated(&Machine::gb200())?.device(0)?.stream()?;
+/// let buffer = stream.upload(&[1_u16, 2, 3, 4])?;
+/// let (front, back) = buffer.split_at(2)?;
+/// stream.copy(back, front)?;
+/// assert_eq!(stream.download(&buffer)?, [3, 4, 3, 4]);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct DeviceSlice<'a, T: Pod> {
+    pub(crate) region: &'a Region,
+    span: Span,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+impl<'a, T: Pod> DeviceSlice<'a, T> {
+    /// The first `len` elements of `region`, which has room for them.
+    #[inline]
+    pub(crate) fn new(region: &'a Region, len: usize) -> Self {
+        Self {
+            region,
+            span: Span::whole(len),
+            _element: PhantomData,
+        }
+    }
+
+    /// How many elements it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.span.len
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The GPU that it is on.
+    #[inline]
+    pub fn device(&self) -> &'a Device {
+        &self.region.device
+    }
+
+    /// A part of it, or [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange).
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.part("device memory", range)
+    }
+
+    /// The elements before `middle`, and the rest.
+    pub fn split_at(&self, middle: usize) -> Result<(Self, Self)> {
+        Ok((self.slice(..middle)?, self.slice(middle..)?))
+    }
+
+    #[inline]
+    pub(crate) fn part(&self, what: &'static str, range: impl RangeBounds<usize>) -> Result<Self> {
+        Ok(Self {
+            span: self.span.slice(what, range)?,
+            ..*self
+        })
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> u64 {
+        self.region.address + self.span.offset::<T>()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.span.bytes::<T>()
+    }
+}
+
+impl<T: Pod> sealed::Sealed for DeviceSlice<'_, T> {}
+
+impl<T: Pod> Local<T> for DeviceSlice<'_, T> {
+    #[inline]
+    fn as_slice(&self) -> DeviceSlice<'_, T> {
+        *self
+    }
+}
+
+impl<T: Pod> fmt::Debug for DeviceSlice<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeviceSlice")
+            .field("device", self.device())
+            .field("start", &self.span.start)
+            .field("len", &self.len())
+            .finish()
+    }
+}

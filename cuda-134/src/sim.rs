@@ -1,0 +1,53 @@
+//! The simulated driver, for machines with no GPU. It needs the `sim` feature.
+//!
+//! It runs the same PTX as a GPU would and checks it against NVIDIA's documents. It is no model of
+//! performance.
+//!
+//! ```
+//! use cuda_134::Driver;
+//! use cuda_134::sim::{Machine, Simulator};
+//!
+//! let simulator = Simulator::new(&Machine::gb200().gpus(2))?;
+//! {
+//!     let driver = Driver::on_simulator(&simulator)?;
+//!     driver.device(1)?.stream()?.upload(&[1_u8, 2, 3])?;
+//! }
+//! assert!(simulator.violations().is_empty() && simulator.leaks().is_empty());
+//! # Ok::<(), cuda_134::Error>(())
+//! ```
+
+use std::sync::Arc;
+
+pub use cuda_sim_134::*;
+use cuda_sys_134::Api;
+
+use crate::driver::Driver;
+use crate::error::{ErrorKind, LoadFailure, Result};
+
+impl Driver {
+    /// The driver of a new simulated machine.
+    ///
+    /// Dropping the last object made from it waits for the work that is still queued.
+    pub fn simulated(machine: &Machine) -> Result<Self> {
+        Self::on_simulator(&Simulator::new(machine)?)
+    }
+
+    /// The driver of a new process on `simulator`, which the caller keeps to inspect or disturb.
+    pub fn on_simulator(simulator: &Simulator) -> Result<Self> {
+        let process = simulator.process()?;
+        // SAFETY: the simulator implements the driver's ABI, and its entry points are valid while
+        // `process` lives, which the driver sees to.
+        let api = unsafe { Api::from_get_proc_address(process.get_proc_address()) }?;
+        Self::start(api, Some(Arc::new(process)))
+    }
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        ErrorKind::Load {
+            failure: LoadFailure::Other,
+            detail: error.to_string(),
+        }
+        .into()
+    }
+}

@@ -1,0 +1,151 @@
+//! Points in a stream, to wait for or to time.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cuda_sys_134::{CUevent, CUevent_flags};
+
+use super::queue::{create_event, is_ready};
+use super::{Status, Stream};
+use crate::context::Owned;
+use crate::device::Device;
+use crate::driver::lock;
+use crate::error::{ErrorKind, Operation, Result};
+
+/// The point that a stream had been queued up to. It completes when that work has finished.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let stream = device.stream()?;
+/// stream.fill(&device.alloc::<u8>(1024)?, 1)?;
+/// let filled = stream.record()?;
+/// filled.synchronize()?;
+/// assert!(filled.is_complete()?);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Event {
+    event: Owned<CUevent>,
+    timed: bool,
+    /// Of its stream, and of those that the stream had waited for.
+    statuses: Vec<Arc<Status>>,
+    device: Device,
+}
+
+impl Stream {
+    /// Marks the end of the work queued so far.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record(&self) -> Result<Event> {
+        self.record_with(CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// As [`record`](Self::record), with the timestamp that [`Event::elapsed_since`] needs.
+    pub fn record_timed(&self) -> Result<Event> {
+        self.record_with(CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn record_with(&self, flags: CUevent_flags) -> Result<Event> {
+        let event = create_event(&self.queue.context, flags)?;
+        self.queue.enqueue(&[], |turn| {
+            // SAFETY: the event and the stream are live, and of one context.
+            turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })
+        })?;
+        let mut statuses = lock(&self.upstream).clone();
+        statuses.push(Arc::clone(&self.queue.status));
+        Ok(Event {
+            event,
+            timed: flags == CUevent_flags::CU_EVENT_DEFAULT,
+            statuses,
+            device: self.device.clone(),
+        })
+    }
+
+    /// Makes later work wait for `event`, which may be of another GPU. The host does not wait.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.device.check_driver(Operation::Wait, &event.device)?;
+        self.queue.enqueue(&[], |turn| {
+            // SAFETY: both are live and of one driver, and the event may be destroyed afterwards.
+            turn.call(|cuda, stream| unsafe {
+                cuda.cuStreamWaitEvent(stream, event.event.raw(), 0)
+            })
+        })?;
+        self.follow(&event.statuses);
+        Ok(())
+    }
+
+    /// Makes later work wait for all that is queued on `other` now. The host does not wait.
+    pub fn wait_for(&self, other: &Stream) -> Result<()> {
+        self.device.check_driver(Operation::Wait, &other.device)?;
+        self.wait(&other.record()?)
+    }
+}
+
+impl Event {
+    /// Waits until it completes.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Transfer`] if its stream has a failure that the stream has not reported yet,
+    /// even from after this event. Only the stream's own report lets it run transfers again.
+    #[doc(alias = "cuEventSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe {
+            self.event
+                .primary()
+                .enter()?
+                .cuEventSynchronize(self.event.raw())
+        }?;
+        self.device.driver().reaper().reap();
+        self.check()
+    }
+
+    /// Whether it has completed. If so, failures are returned as by
+    /// [`synchronize`](Self::synchronize).
+    #[doc(alias = "cuEventQuery")]
+    pub fn is_complete(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        let complete =
+            is_ready(unsafe { self.event.primary().enter()?.cuEventQuery(self.event.raw()) })?;
+        if complete {
+            self.check()?;
+        }
+        Ok(complete)
+    }
+
+    /// Waits for both events, and gives the GPU's time from `start` to this one, or zero if `start`
+    /// came later. Both are from [`Stream::record_timed`], on one GPU.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
+        self.device.check_same(Operation::Wait, &start.device)?;
+        if !(self.timed && start.timed) {
+            return Err(ErrorKind::Unsupported {
+                feature: "the time between two events",
+                reason: "both must come from `record_timed`".to_owned(),
+            }
+            .into());
+        }
+        start.synchronize()?;
+        self.synchronize()?;
+        let mut milliseconds = 0.0;
+        let cuda = self.event.primary().enter()?;
+        // SAFETY: the events are live, and the pointer is to a live float.
+        unsafe { cuda.cuEventElapsedTime(&mut milliseconds, start.event.raw(), self.event.raw()) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.statuses.iter().try_for_each(|status| status.peek())
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("device", &self.device)
+            .field("timed", &self.timed)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! Streams and events, and how queued work keeps its operands alive.
+
+mod event;
+mod queue;
+mod status;
+mod tracked;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use crate::device::Device;
+use crate::driver::{Timeline, lock};
+use crate::error::Result;
+pub use event::Event;
+pub(crate) use queue::{Queue, Turn};
+use status::Status;
+pub(crate) use status::StatusView;
+pub(crate) use tracked::{Resource, Tracked};
+
+/// An ordered queue of work on one GPU.
+///
+/// Calls return when the work is queued, except those that read or write a host slice. Operands may
+/// be dropped at once: they are freed when the work has finished. Work on different streams is
+/// unordered until [`wait_for`](Self::wait_for) or a [`synchronize`](Self::synchronize) orders it,
+/// and a race between them gives wrong numbers.
+///
+/// When the fabric fails a transfer, the stream's later transfers do nothing until its next
+/// synchronize, upload or download has returned that failure. It is returned once, so threads that
+/// share a stream must tell each other.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let (writer, reader) = (device.stream()?, device.stream()?);
+/// let buffer = device.alloc::<u32>(4)?;
+/// writer.fill(&buffer, 7)?;
+/// reader.wait_for(&writer)?;
+/// assert_eq!(reader.download(&buffer)?, [7; 4]);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Stream {
+    queue: Arc<Queue>,
+    /// The streams that this one has waited for since the host last waited for it. Their failures
+    /// spoil its results too.
+    upstream: Mutex<Vec<Arc<Status>>>,
+    device: Device,
+}
+
+impl Device {
+    /// Makes a stream. The first on a GPU also loads the library's kernels.
+    ///
+    /// It never synchronises with the legacy default stream.
+    #[doc(alias = "cuStreamCreate")]
+    pub fn stream(&self) -> Result<Stream> {
+        self.driver().reaper().reap();
+        Ok(Stream {
+            queue: Queue::new(self.context()?)?,
+            upstream: Mutex::default(),
+            device: self.clone(),
+        })
+    }
+}
+
+impl Stream {
+    /// The GPU that runs its work.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Waits for all work queued so far.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Transfer`](crate::ErrorKind::Transfer) if the fabric failed a transfer on this
+    /// stream, or on one that it waited for and that has not reported the failure itself.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.finish(Queue::wait)
+    }
+
+    /// Waits with `wait`, frees what that made idle, and reports failures.
+    pub(crate) fn finish(&self, wait: impl FnOnce(&Queue) -> Result<()>) -> Result<()> {
+        // Taken first: what another thread adds during the wait may not have finished after it.
+        let upstream = std::mem::take(&mut *lock(&self.upstream));
+        if let Err(error) = wait(&self.queue) {
+            self.follow(&upstream);
+            return Err(error);
+        }
+        self.device.driver().reaper().reap();
+        let own = self.queue.status.report();
+        upstream
+            .iter()
+            .fold(own, |outcome, status| outcome.and(status.peek()))
+    }
+
+    /// Whether all work queued so far has finished. It neither blocks nor reports a failed transfer.
+    #[doc(alias = "cuStreamQuery")]
+    pub fn is_idle(&self) -> Result<bool> {
+        self.queue.query()
+    }
+
+    /// Waits for its work and destroys it, returning the failure that a drop would hide.
+    pub fn close(self) -> Result<()> {
+        self.synchronize()
+    }
+
+    #[inline]
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.queue
+    }
+
+    fn follow(&self, statuses: &[Arc<Status>]) {
+        let mut upstream = lock(&self.upstream);
+        // A stream that is gone without a failure can have none to come.
+        upstream.retain(|status| Arc::strong_count(status) > 1 || status.peek().is_err());
+        for status in statuses {
+            let known = upstream.iter().chain([&self.queue.status]);
+            if !{ known }.any(|known| Arc::ptr_eq(known, status)) {
+                upstream.push(Arc::clone(status));
+            }
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let until = self.queue.submitted();
+        if !self.queue.has_finished(until) {
+            let queue = Arc::clone(&self.queue);
+            self.device
+                .driver()
+                .reaper()
+                .park(queue, until, Arc::new(()));
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,239 @@
+//! The driver's stream, with a count of the work queued on it and of the work finished.
+
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CUstream_flags, CallError};
+
+use super::status::{Status, StatusView};
+use super::tracked::Tracked;
+use crate::context::{Builtin, Context, Owned, Shape};
+use crate::driver::{Timeline, lock};
+use crate::error::{Code, Error, Result};
+
+/// It is dropped only when idle: a busy one is parked with the reaper.
+// Aligned so that two streams never write the same cache line.
+#[repr(align(128))]
+pub(crate) struct Queue {
+    /// Covers the note of a use and the call that queues it, so numbers follow stream order.
+    order: Mutex<()>,
+    /// The number of the last operation that the driver has been given.
+    submitted: AtomicU64,
+    /// The number of the last operation known to have finished.
+    completed: AtomicU64,
+    /// An event, and the number that it follows. It lets a stream that is never idle free memory.
+    checkpoint: Mutex<Checkpoint>,
+    stream: Owned<CUstream>,
+    pub(super) status: Arc<Status>,
+    pub(crate) context: Arc<Context>,
+}
+
+struct Checkpoint {
+    event: Owned<CUevent>,
+    follows: u64,
+}
+
+/// The right to queue one operation's calls.
+pub(crate) struct Turn<'a> {
+    queue: &'a Queue,
+}
+
+impl Queue {
+    pub(crate) fn new(context: Arc<Context>) -> Result<Arc<Self>> {
+        let primary = &context.primary;
+        let mut raw = ptr::null_mut();
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+        // SAFETY: the pointer is to a live handle, and a stream may be destroyed at any time.
+        let stream = unsafe {
+            primary.enter()?.cuStreamCreate(&mut raw, flags)?;
+            Owned::new(primary, raw, Api::cuStreamDestroy)
+        };
+        let event = create_event(&context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        Ok(Arc::new(Self {
+            order: Mutex::new(()),
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            checkpoint: Mutex::new(Checkpoint { event, follows: 0 }),
+            stream,
+            status: Arc::new(Status::new(&context)?),
+            context,
+        }))
+    }
+
+    /// Queues one operation, and keeps `operands` from being freed before it has finished.
+    #[inline]
+    pub(crate) fn enqueue<R>(
+        self: &Arc<Self>,
+        operands: &[&Tracked],
+        calls: impl FnOnce(&Turn<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let _order = lock(&self.order);
+        let number = self.submitted.load(Ordering::Relaxed) + 1;
+        for operand in operands {
+            operand.note(self, number);
+        }
+        let outcome = calls(&Turn { queue: self });
+        // After a failure too, since an earlier call of the same operation may have been queued.
+        self.submitted.store(number, Ordering::Release);
+        outcome
+    }
+
+    pub(super) fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    /// Whether operation `number` has finished. It never blocks.
+    pub(super) fn has_finished(&self, number: u64) -> bool {
+        self.completed.load(Ordering::Acquire) >= number || self.poll() >= number
+    }
+
+    /// Whether all work has finished, as the driver says now.
+    pub(super) fn query(&self) -> Result<bool> {
+        let submitted = self.submitted();
+        let cuda = self.context.primary.enter()?;
+        // SAFETY: the stream is live.
+        let idle = is_ready(unsafe { cuda.cuStreamQuery(self.stream.raw()) })?;
+        if idle {
+            self.completed.fetch_max(submitted, Ordering::AcqRel);
+        }
+        Ok(idle)
+    }
+
+    /// Waits for work that touches the caller's own memory, which cannot be leaked. If the wait
+    /// fails, this still returns only when the driver no longer calls the stream busy.
+    pub(crate) fn wait_out(&self) -> Result<()> {
+        self.wait().inspect_err(|_| {
+            // SAFETY: the stream is live.
+            let query = || unsafe { self.context.primary.cuda().cuStreamQuery(self.stream.raw()) };
+            let _entered = self.context.primary.enter();
+            while matches!(is_ready(query()), Ok(false)) {
+                thread::sleep(Duration::from_micros(100));
+            }
+        })
+    }
+
+    fn advance_checkpoint(&self) -> Result<()> {
+        // Whoever holds the lock is doing the same work.
+        let Ok(mut checkpoint) = self.checkpoint.try_lock() else {
+            return Ok(());
+        };
+        let cuda = self.context.primary.enter()?;
+        let event = checkpoint.event.raw();
+        if checkpoint.follows > self.completed.load(Ordering::Acquire) {
+            // SAFETY: the event is live.
+            if !is_ready(unsafe { cuda.cuEventQuery(event) })? {
+                return Ok(());
+            }
+            self.completed
+                .fetch_max(checkpoint.follows, Ordering::AcqRel);
+        }
+        let submitted = self.submitted();
+        if submitted > checkpoint.follows {
+            // SAFETY: the event and the stream are live, and of one context.
+            unsafe { cuda.cuEventRecord(event, self.stream.raw()) }?;
+            checkpoint.follows = submitted;
+        }
+        Ok(())
+    }
+}
+
+impl Timeline for Queue {
+    fn poll(&self) -> u64 {
+        // An error proves nothing finished, so it only leaves the count where it was.
+        if self.completed.load(Ordering::Acquire) < self.submitted()
+            && matches!(self.query(), Ok(false))
+        {
+            let _ = self.advance_checkpoint();
+        }
+        self.completed.load(Ordering::Acquire)
+    }
+
+    fn wait(&self) -> Result<()> {
+        let submitted = self.submitted();
+        let cuda = self.context.primary.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { cuda.cuStreamSynchronize(self.stream.raw()) }?;
+        self.completed.fetch_max(submitted, Ordering::AcqRel);
+        Ok(())
+    }
+}
+
+impl Turn<'_> {
+    /// Makes driver calls on the stream, with its context current.
+    pub(crate) fn call(
+        &self,
+        calls: impl FnOnce(&Api, CUstream) -> Result<(), CallError>,
+    ) -> Result<()> {
+        let cuda = self.queue.context.primary.enter()?;
+        Ok(calls(&cuda, self.queue.stream.raw())?)
+    }
+
+    #[inline]
+    pub(crate) fn status(&self) -> StatusView {
+        self.queue.status.view()
+    }
+
+    /// # Safety
+    ///
+    /// The shape and the argument are what `builtin` expects, and the argument names only memory of
+    /// this operation's operands.
+    #[inline]
+    pub(crate) unsafe fn launch<A>(
+        &self,
+        builtin: Builtin,
+        shape: Shape,
+        argument: &A,
+    ) -> Result<()> {
+        let Queue {
+            context, stream, ..
+        } = self.queue;
+        let cuda = context.primary.cuda();
+        // SAFETY: the stream is of this context, and the caller vouches for the rest.
+        unsafe {
+            context
+                .kernels
+                .launch(cuda, stream.raw(), builtin, shape, argument)
+        }
+    }
+
+    /// Orders later pointer accesses after the fabric operations that came before.
+    pub(crate) fn acquire_from_fabric(&self) -> Result<()> {
+        self.fence(Builtin::Acquire)
+    }
+
+    /// Orders earlier pointer writes before the fabric operations that come after.
+    pub(crate) fn release_to_fabric(&self) -> Result<()> {
+        self.fence(Builtin::Release)
+    }
+
+    fn fence(&self, builtin: Builtin) -> Result<()> {
+        let one_thread = Shape {
+            blocks: 1,
+            threads: 1,
+            shared_bytes: 0,
+        };
+        // SAFETY: the fence kernels take no argument and touch no memory.
+        unsafe { self.launch(builtin, one_thread, &()) }
+    }
+}
+
+pub(super) fn create_event(context: &Context, flags: CUevent_flags) -> Result<Owned<CUevent>> {
+    let mut raw = ptr::null_mut();
+    // SAFETY: the pointer is to a live handle, and an event may be destroyed at any time.
+    unsafe {
+        context.primary.enter()?.cuEventCreate(&mut raw, flags.0)?;
+        Ok(Owned::new(&context.primary, raw, Api::cuEventDestroy))
+    }
+}
+
+/// Reads the answer of a query, in which "not ready" is no error.
+pub(super) fn is_ready(answer: Result<(), CallError>) -> Result<bool> {
+    match answer {
+        Ok(()) => Ok(true),
+        Err(CallError::Failed { code, .. }) if Code(code.0) == Code::NOT_READY => Ok(false),
+        Err(error) => Err(Error::from(error)),
+    }
+}

@@ -1,0 +1,125 @@
+//! A resource that notes the streams that use it, and outlives their work.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::{iter, mem};
+
+use super::queue::Queue;
+use crate::driver::{Driver, Opaque, Timeline, lock};
+use crate::error::Result;
+
+/// Something of the driver's that queued work can use. It must not hold a `Device` or a `Driver`,
+/// since the driver's reaper may come to hold it.
+pub(crate) trait Resource: Send + Sync + 'static {
+    /// Frees it as its drop would, and says what went wrong.
+    fn close(&mut self) -> Result<()>;
+}
+
+pub(crate) struct Tracked {
+    /// A list that only grows, so that the hot path walks it without a lock.
+    uses: OnceLock<Box<Use>>,
+    resource: Option<Box<dyn Resource>>,
+    driver: Driver,
+}
+
+/// One stream's use. When that stream is gone, and so idle, another takes its place.
+#[derive(Default)]
+struct Use {
+    /// The address of `queue`, which the weak reference keeps from being reused.
+    key: AtomicUsize,
+    queue: Mutex<Weak<Queue>>,
+    next: OnceLock<Box<Use>>,
+    last: LastNumber,
+}
+
+/// On a cache line of its own: it is written on each use, and other streams read its neighbours.
+#[derive(Default)]
+#[repr(align(128))]
+struct LastNumber(AtomicU64);
+
+impl Tracked {
+    pub(crate) fn new(driver: &Driver, resource: impl Resource) -> Self {
+        Self {
+            uses: OnceLock::new(),
+            resource: Some(Box::new(resource)),
+            driver: driver.clone(),
+        }
+    }
+
+    /// Notes that operation `number` of `queue` uses this. The caller holds that queue's lock.
+    #[inline]
+    pub(super) fn note(&self, queue: &Arc<Queue>, number: u64) {
+        let key = Arc::as_ptr(queue).addr();
+        let entry = self
+            .entries()
+            .find(|entry| entry.key.load(Ordering::Relaxed) == key)
+            .unwrap_or_else(|| self.claim(queue));
+        entry.last.0.store(number, Ordering::Relaxed);
+    }
+
+    #[cold]
+    fn claim(&self, queue: &Arc<Queue>) -> &Use {
+        let mut link = &self.uses;
+        loop {
+            let entry = link.get_or_init(Box::default);
+            let mut holder = lock(&entry.queue);
+            if holder.strong_count() == 0 {
+                // The key changes first, while the old queue's address cannot be reused.
+                entry
+                    .key
+                    .store(Arc::as_ptr(queue).addr(), Ordering::Relaxed);
+                *holder = Arc::downgrade(queue);
+                return entry;
+            }
+            link = &entry.next;
+        }
+    }
+
+    #[inline]
+    fn entries(&self) -> impl Iterator<Item = &Use> {
+        iter::successors(self.uses.get(), |entry| entry.next.get()).map(|entry| &**entry)
+    }
+
+    /// The streams that may not have finished with it.
+    fn busy(&self) -> impl Iterator<Item = Arc<Queue>> {
+        self.entries().filter_map(|entry| {
+            let queue = lock(&entry.queue).upgrade()?;
+            // Another thread may be using it. A number beyond the queue's count is of an operation
+            // that is still being queued, or is left from the entry's last stream.
+            let last = entry.last.0.load(Ordering::Relaxed).min(queue.submitted());
+            (!queue.has_finished(last)).then_some(queue)
+        })
+    }
+
+    /// Waits for the work that uses it.
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.busy().try_for_each(|queue| queue.wait())
+    }
+
+    /// Waits for the work that uses it, and frees it. After a failed wait it is parked instead.
+    pub(crate) fn close(mut self) -> Result<()> {
+        self.wait()?;
+        self.driver.reaper().reap();
+        self.resource
+            .take()
+            .map_or(Ok(()), |mut resource| resource.close())
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        if let Some(resource) = self.resource.take() {
+            // The last of the busy streams to finish frees it. With none, it is freed here.
+            let shared: Opaque = Arc::new(resource);
+            for queue in self.busy() {
+                let until = queue.submitted();
+                self.driver.reaper().park(queue, until, Arc::clone(&shared));
+            }
+        }
+        // In a loop, since the list may be too long to drop by recursion.
+        let mut link = mem::take(&mut self.uses);
+        while let Some(entry) = link.into_inner() {
+            link = entry.next;
+        }
+    }
+}
