@@ -1,0 +1,6 @@
+//! Programs that must not compile, with the messages that their authors see.
+
+#[test]
+fn a_wrong_type_operation_or_lifetime_does_not_compile() {
+    trybuild::TestCases::new().compile_fail("tests/compile_fail/*.rs");
+}

@@ -1,0 +1,11 @@
+use cuda_134::{DeviceBuffer, Peer, Stream};
+
+fn different_elements(stream: &Stream, data: &DeviceBuffer<f32>, peer: &Peer<u32>) {
+    let _ = stream.put(data, peer);
+}
+
+fn get_from_a_buffer(stream: &Stream, data: &DeviceBuffer<f32>) {
+    let _ = stream.get(data, data);
+}
+
+fn main() {}

@@ -1,0 +1,142 @@
+//! Building endpoints, and choosing a transport.
+
+use std::time::Duration;
+
+use cuda_134::sim::Machine;
+use cuda_134::{Endpoint, ErrorKind, Transport};
+
+use crate::rig::{self, assert_says, gb200, gh200};
+
+#[test]
+fn the_fabric_is_chosen_wherever_the_gpu_and_the_driver_have_it() {
+    for (machine, transport) in [
+        (gb200(), Transport::Fabric),
+        (gb200().driver(13030), Transport::Fabric),
+        (gb200().imex(false), Transport::Fabric),
+        (gb200().counted_ops(false), Transport::Fabric),
+        (gb200().bind_alignment(64 << 10), Transport::Fabric),
+        (gb200().bind_alignment(32 << 20), Transport::Fabric),
+        (Machine::rubin().gpus(2), Transport::Fabric),
+        (gb200().driver(13020), Transport::Mapped),
+        (gh200(), Transport::Mapped),
+        (Machine::h100().gpus(2).driver(13000), Transport::Mapped),
+    ] {
+        rig::pair(machine, |_, a, b| {
+            let endpoint = Endpoint::<u32>::new(&b, 5)?;
+            let (peer, stream) = (endpoint.connect(&a)?, a.stream()?);
+            assert_eq!(peer.transport(), transport);
+            assert_eq!(endpoint.connect(&b)?.transport(), Transport::Mapped);
+            stream.put(stream.upload(&[1, 2, 3])?, peer.slice(1..4)?)?;
+            stream.synchronize()?;
+            assert_eq!(b.stream()?.download(endpoint.local())?, [0, 1, 2, 3, 0]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn insisting_on_a_fabric_that_is_not_there_says_what_it_needs() {
+    for (machine, need) in [
+        (
+            gb200().driver(13000),
+            "CUDA 13.3, and the driver supports 13.0",
+        ),
+        (gh200().driver(13040), "Blackwell"),
+    ] {
+        rig::pair(machine, |_, a, b| {
+            assert_says(
+                Endpoint::<u8>::builder(&b, 1)
+                    .transport(Transport::Fabric)
+                    .build(),
+                &[need],
+            );
+            let endpoint = Endpoint::<u8>::new(&b, 1)?;
+            assert_says(endpoint.connect_with(&a, Transport::Fabric), &[need]);
+            assert_says(endpoint.ticket(), &[need]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_mapped_endpoint_takes_no_id() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let endpoint = Endpoint::<u8>::builder(&b, 1)
+            .transport(Transport::Mapped)
+            .build()?;
+        assert_eq!(endpoint.connect(&a)?.transport(), Transport::Mapped);
+        assert_says(
+            endpoint.connect_with(&a, Transport::Fabric),
+            &["built for the mapped"],
+        );
+        assert_eq!(simulator.calls_to("cuLogicalEndpointIdReserve"), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_owner_without_fabric_access_to_itself_is_refused_it() {
+    rig::pair(gb200().owner_access(false), |_, a, _| {
+        assert_says(
+            Endpoint::<u8>::new(&a, 1)?.connect_with(&a, Transport::Fabric),
+            &["owns the endpoint"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_gpu_in_another_clique_is_told_so() {
+    rig::pair(gb200().cliques(&[4, 9]), |_, a, b| {
+        let endpoint = Endpoint::<u8>::builder(&b, 1)
+            .transport(Transport::Fabric)
+            .build()?;
+        assert_says(endpoint.connect(&a), &["GPU 0", "clique 4", "clique 9"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_endpoint_that_is_never_ready_fails_at_the_deadline_and_can_be_retried() {
+    rig::pair(gb200(), |simulator, a, _| {
+        simulator.stall_endpoints(true);
+        let error = Endpoint::<u8>::builder(&a, 1)
+            .deadline(Duration::from_millis(5))
+            .build()
+            .unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::NotReady { .. }) && error.is_retryable());
+        assert!(error.to_string().contains("5ms"));
+        simulator.stall_endpoints(false);
+        Endpoint::<u8>::builder(&a, 1)
+            .deadline(Duration::MAX)
+            .build()?
+            .close()
+    });
+}
+
+#[test]
+fn ids_run_out_with_an_error_and_come_back_on_close() {
+    rig::pair(gb200().endpoint_ids(2), |_, a, _| {
+        let (first, _second) = (Endpoint::<u8>::new(&a, 1)?, Endpoint::<u8>::new(&a, 1)?);
+        assert_says(Endpoint::<u8>::new(&a, 1), &["cuLogicalEndpointIdReserve"]);
+        first.close()?;
+        Endpoint::<u8>::new(&a, 1).map(drop)
+    });
+}
+
+#[test]
+fn closing_under_a_connection_is_an_error_that_leaves_it_working() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let endpoint = Endpoint::<u8>::new(&b, 3)?;
+        let (peer, stream) = (endpoint.connect(&a)?, a.stream()?);
+        assert_says(endpoint.close(), &["1 connection"]);
+        let data = stream.upload(b"abc")?;
+        stream.put(&data, &peer)?;
+        stream.get(peer.slice(2..)?, data.slice(..1)?)?;
+        assert_eq!(simulator.calls_to("cuLogicalEndpointDestroy"), 0);
+        peer.close()?;
+        assert_eq!(simulator.calls_to("cuLogicalEndpointDestroy"), 1);
+        assert_eq!(stream.download(&data)?, b"cbc");
+        Ok(())
+    });
+}

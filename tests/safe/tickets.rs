@@ -1,0 +1,142 @@
+//! Sharing an endpoint between simulated processes.
+
+use std::time::Duration;
+
+use cuda_134::{Device, Driver, Endpoint, ErrorKind, Peer, Pod, Result, Sum, Ticket, TicketFault};
+use proptest::prelude::*;
+
+use crate::rig::{self, assert_says, gb200, seeded};
+
+fn import<T: Pod, U: Pod>(device: &Device, endpoint: &Endpoint<U>) -> Result<Peer<T>> {
+    let ticket = Ticket::from_bytes(&endpoint.ticket()?.to_bytes())?;
+    // SAFETY: each test keeps its endpoint until its work on the peer has finished.
+    unsafe { Peer::import(device, &ticket) }
+}
+
+#[test]
+fn another_process_puts_reduces_and_gets_by_ticket() {
+    for machine in [gb200(), gb200().driver(13030)] {
+        rig::pair(machine, |simulator, owner, _| {
+            let endpoint = Endpoint::<u32>::new(&owner, 7)?;
+            let device = Driver::on_simulator(simulator)?.device(1)?;
+            let (peer, stream) = (import::<u32, _>(&device, &endpoint)?, device.stream()?);
+            let data = stream.upload(&[1, 2, 3, 4, 5, 6, 7])?;
+            stream.put(&data, &peer)?;
+            stream.reduce(Sum, data.slice(..2)?, peer.slice(5..)?)?;
+            stream.get(&peer, &data)?;
+            assert_says(peer.slice(..8), &["7 elements"]);
+            peer.close()?;
+            assert_eq!(stream.download(&data)?, [1, 2, 3, 4, 5, 7, 9]);
+            assert_eq!(
+                owner.stream()?.download(endpoint.local())?,
+                [1, 2, 3, 4, 5, 7, 9]
+            );
+            endpoint.close()
+        });
+    }
+}
+
+#[test]
+fn without_imex_the_error_names_the_channel_device() {
+    rig::pair(gb200().imex(false), |_, a, _| {
+        let remedy = ["IMEX", "/dev/nvidia-caps-imex-channels/channel"];
+        assert_says(Endpoint::<u8>::new(&a, 1)?.ticket(), &remedy);
+        assert_says(
+            Endpoint::<u8>::builder(&a, 1).shareable(true).build(),
+            &remedy,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_private_endpoint_gives_no_ticket() {
+    rig::pair(gb200(), |_, a, _| {
+        assert_says(
+            Endpoint::<u8>::builder(&a, 1)
+                .shareable(false)
+                .build()?
+                .ticket(),
+            &["shareable(false)"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mismatch_is_named_before_the_import() {
+    rig::pair(gb200().cliques(&[1, 2]), |simulator, owner, _| {
+        let endpoint = Endpoint::<u32>::new(&owner, 1)?;
+        let other = Driver::on_simulator(simulator)?;
+        assert_says(
+            import::<u32, _>(&other.device(1)?, &endpoint),
+            &["clique 1", "clique 2"],
+        );
+        assert_says(
+            import::<u32, _>(&other.device(0)?, &endpoint),
+            &["owns the endpoint"],
+        );
+        assert_says(
+            import::<u64, _>(&other.device(1)?, &endpoint),
+            &["4 bytes", "has 8"],
+        );
+        assert_eq!(simulator.calls_to("cuLogicalEndpointImport"), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_import_that_is_never_ready_fails_at_its_deadline() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let endpoint = Endpoint::<u8>::new(&a, 1)?;
+        simulator.stall_endpoints(true);
+        // SAFETY: the endpoint outlives the call.
+        let peer = unsafe { Peer::<u8>::import_within(&b, &endpoint.ticket()?, Duration::ZERO) };
+        assert_says(peer, &["not ready"]);
+        Ok(())
+    });
+}
+
+fn fault(bytes: &[u8]) -> TicketFault {
+    match Ticket::from_bytes(bytes).unwrap_err().kind() {
+        ErrorKind::Ticket(fault) => *fault,
+        other => panic!("{other}"),
+    }
+}
+
+#[test]
+fn every_truncation_and_every_flipped_bit_is_refused() {
+    rig::pair(gb200(), |_, a, _| {
+        let bytes = Endpoint::<u8>::new(&a, 1)?.ticket()?.to_bytes();
+        for len in 0..bytes.len() {
+            assert!(
+                matches!(fault(&bytes[..len]), TicketFault::Length { found, .. } if found == len)
+            );
+        }
+        assert_says(
+            Ticket::from_bytes(&[&bytes[..], &[0]].concat()),
+            &["145 bytes, not 144"],
+        );
+        for bit in 0..8 * bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            match (bit / 8, fault(&damaged)) {
+                (0..6, TicketFault::Signature)
+                | (6..8, TicketFault::Version { .. })
+                | (8.., TicketFault::Checksum { .. }) => {}
+                other => panic!("{other:?}"),
+            }
+        }
+        Ok(())
+    });
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn noise_after_a_good_start_is_refused(noise in prop::collection::vec(any::<u8>(), 130..140)) {
+        let fault = fault(&[b"CU134T\x01\0", &noise[..]].concat());
+        prop_assert_eq!(matches!(fault, TicketFault::Checksum { .. }), noise.len() == 136);
+    }
+}
