@@ -51,7 +51,10 @@ macro_rules! entry_points {
                         // SAFETY: the C caller keeps to NVIDIA's rules for the pointers, and
                         // neither the conversions nor the functions ask for more.
                         unsafe {
-                            $function(call, $(Argument::convert($argument, stringify!($argument))?),*)
+                            $function(
+                                call,
+                                $(Argument::convert($argument, stringify!($argument))?),*
+                            )
                         }
                     })
                 }

@@ -1,4 +1,4 @@
-//! The memory system that the interpreter sees, with a cache of checked pages in front of the model.
+//! The memory system that the interpreter sees: the model, behind a cache of checked pages.
 
 use std::{sync::Arc, time::Instant};
 

@@ -17,6 +17,9 @@ pub(crate) const DEFAULT_SHARED: u32 = 48 << 10;
 pub(crate) const OPT_IN_SHARED: u32 = 227 << 10;
 const RESERVED_SHARED: u32 = 1 << 10;
 
+const OWNER_ACCESS: Attribute =
+    Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_ACCESS_ON_OWNER_DEVICE_SUPPORTED;
+
 impl Model {
     /// Checks a `CUdevice`, which is its ordinal.
     pub(crate) fn gpu(&self, device: i32) -> Outcome<usize> {
@@ -108,9 +111,7 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_COUNTED_OPS_SUPPORTED => {
                 since(13030, (endpoints && machine.counted_ops).into())?
             }
-            Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_ACCESS_ON_OWNER_DEVICE_SUPPORTED => {
-                since(13030, (endpoints && machine.owner_access).into())?
-            }
+            OWNER_ACCESS => since(13030, (endpoints && machine.owner_access).into())?,
             // A mask in which the fabric handle type is 1.
             Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_SUPPORTED_HANDLE_TYPES => {
                 since(13040, endpoints.into())?

@@ -240,3 +240,28 @@ fn bad_flags_and_handles_are_refused() {
         rig.cuEventDestroy(event)
     );
 }
+
+#[test]
+fn many_blocked_threads_pass_a_token_between_their_gpus() {
+    const RANKS: u64 = 12;
+    const ROUNDS: u64 = 5;
+    let rig = Rig::on(Machine::gb200().gpus(RANKS as usize).strict_context(false));
+    let (token, address) = rig.pinned_word();
+    let streams: Vec<usize> = (0..RANKS)
+        .map(|rank| rig.enter(rank as i32).1.addr())
+        .collect();
+    let stream = |rank: u64| std::ptr::without_provenance_mut(streams[rank as usize]);
+    for turn in 0..RANKS * ROUNDS {
+        rig.run(c"wait", stream(turn % RANKS), address, turn + 1);
+        rig.run(c"add", stream(turn % RANKS), address, 1);
+    }
+    let api = &rig.api;
+    thread::scope(|scope| {
+        for rank in 0..RANKS {
+            // SAFETY: the stream is live.
+            scope.spawn(move || unsafe { api.cuStreamSynchronize(stream(rank)) }.unwrap());
+        }
+        token.store(1, Ordering::Release);
+    });
+    assert_eq!(u64::from(token.load(Ordering::Acquire)), RANKS * ROUNDS + 1);
+}
