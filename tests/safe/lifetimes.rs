@@ -11,11 +11,13 @@ use crate::rig::{self, gb200, gh200, seeded};
 
 const LEN: usize = 5000;
 
+type Object = Box<dyn Any + Send>;
+
 /// Queues transfers among three GPUs, and gives up every object but the one that holds the result.
 fn queue_work(
     driver: Driver,
     pause: impl FnOnce(),
-) -> Result<(Vec<Box<dyn Any + Send>>, Event, DeviceBuffer<u32>)> {
+) -> Result<(Vec<Object>, Event, DeviceBuffer<u32>)> {
     let [a, b, c] = [driver.device(0)?, driver.device(1)?, driver.device(2)?];
     let endpoint = Endpoint::<u32>::new(&b, LEN)?;
     let (from_a, from_b, from_c) = (
@@ -37,7 +39,7 @@ fn queue_work(
     let done = on_c.record()?;
 
     macro_rules! boxed {
-        ($($object:expr),*) => { vec![$(Box::new($object) as Box<dyn Any + Send>),*] };
+        ($($object:expr),*) => { vec![$(Box::new($object) as Object),*] };
     }
     let objects = boxed![
         driver, a, b, c, endpoint, from_a, from_b, from_c, on_a, on_b, on_c, ones, twos, put
