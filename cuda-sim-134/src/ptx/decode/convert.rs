@@ -83,10 +83,16 @@ impl Decoder<'_, '_, '_> {
             component,
             offset,
         } = scalar
-            && let Meaning::Variable(_, address) = self.symbols.resolve(name, component)?
-            && ty.bits >= 32
         {
-            return Ok((address, offset as u64));
+            match self.symbols.resolve(name, component)? {
+                Meaning::Variable(_, address) if ty.bits >= 32 => {
+                    return Ok((address, offset as u64));
+                }
+                Meaning::Special(slot) if ty != Type::PREDICATE => {
+                    return Ok((slot, offset as u64));
+                }
+                _ => {}
+            }
         }
         Ok((self.slot(scalar, ty, Role::Source)?, 0))
     }

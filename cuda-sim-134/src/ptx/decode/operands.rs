@@ -109,22 +109,15 @@ impl<'a> Decoder<'a, '_, '_> {
     }
 
     pub(super) fn address(&mut self, space: Space) -> Parsed<Address> {
-        let (name, offset) = match self.bracketed()?[..] {
-            [Scalar::Integer(address)] => {
-                return Ok(Address {
-                    space,
-                    base: self.symbols.constant(address)?,
-                    offset: 0,
-                });
-            }
-            [
-                Scalar::Name {
-                    name,
-                    component: None,
-                    offset,
-                },
-            ] => (name, offset),
-            _ => return Err("expected an address such as `[base+offset]`".into()),
+        let [
+            Scalar::Name {
+                name,
+                component: None,
+                offset,
+            },
+        ] = self.bracketed()?[..]
+        else {
+            return Err("expected an address such as `[base+offset]`".into());
         };
         let offset = i32::try_from(offset)
             .map_err(|_| format!("the offset {offset} needs more than 32 bits"))?;
@@ -190,7 +183,7 @@ impl<'a> Decoder<'a, '_, '_> {
                 "`{name}` is a {}-bit register, and a {}-bit one is needed",
                 found.bits, ty.bits
             )),
-            Meaning::Special(slot) if !is_result && ty != Type::PREDICATE => Ok(slot),
+            Meaning::Special(slot) if role == Role::WideSource => Ok(slot),
             _ => Err(format!("`{name}` is not a register that can be used here")),
         }
     }

@@ -204,7 +204,11 @@ impl Decoder<'_, '_, '_> {
     }
 
     fn handle(&mut self, multimem: bool, counted: bool) -> Parsed<Remote> {
-        let (id, offset, counter) = match self.bracketed()?[..] {
+        let parts = self.bracketed()?;
+        if !parts.iter().all(|part| matches!(part, Scalar::Name { .. })) {
+            return Err("the parts of a handle must be registers".into());
+        }
+        let (id, offset, counter) = match parts[..] {
             [id, offset] if !counted => (id, offset, None),
             [id, offset, counter] if counted => (id, offset, Some(counter)),
             _ if counted => return Err("expected `[id, offset, counter]`".into()),

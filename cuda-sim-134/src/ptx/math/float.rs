@@ -1,4 +1,4 @@
-//! Floating-point instructions. Each is computed in `f64` and rounded once to its format.
+//! Floating-point instructions. In general each is computed in `f64` and rounded once to its format.
 
 use super::Rounding;
 use crate::ptx::types::{Format, Type};
@@ -37,7 +37,35 @@ pub(in crate::ptx) struct FloatMode {
 }
 
 impl FloatOp {
+    #[inline]
     pub(in crate::ptx) fn apply(self, mode: FloatMode, sources: [u64; 3]) -> u64 {
+        self.plain_single(mode, sources)
+            .unwrap_or_else(|| self.in_any_mode(mode, sources))
+    }
+
+    /// The commonest instructions, which are the host's own.
+    #[inline]
+    fn plain_single(self, mode: FloatMode, sources: [u64; 3]) -> Option<u64> {
+        let is_plain = mode.rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
+        if mode.format != Format::F32 || !is_plain {
+            return None;
+        }
+        let single = |index: usize| f32::from_bits(sources[index] as u32);
+        let value = match self {
+            Self::Add => single(0) + single(1),
+            Self::Subtract => single(0) - single(1),
+            Self::Multiply => single(0) * single(1),
+            Self::MultiplyAdd => single(0).mul_add(single(1), single(2)),
+            _ => return None,
+        };
+        Some(if value.is_nan() {
+            Format::F32.nan()
+        } else {
+            value.to_bits().into()
+        })
+    }
+
+    fn in_any_mode(self, mode: FloatMode, sources: [u64; 3]) -> u64 {
         let half = |shift: u32| {
             let result = self.scalar(mode, sources.map(|source| source >> shift));
             Type::B16.truncate(result) << shift

@@ -20,7 +20,7 @@ use super::{Kernel, Module, Param, ParseError, Target};
 /// The error is a cause, to which [`module`] adds the line.
 pub(super) type Parsed<T> = Result<T, String>;
 
-const MAX_TEXT_BYTES: usize = 64 << 20;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_PARAM_BYTES: usize = 32_764;
 const MAX_BLOCK_SIDE: usize = 1024;
 

@@ -177,6 +177,13 @@ impl<'a, 'm> Symbols<'a, 'm> {
             Symbol::Placed(space, address) => {
                 Meaning::Variable(space, self.constant(address as u64)?)
             }
+            Symbol::Unplaced(Space::Shared, variable) | Symbol::DynamicShared(variable)
+                if variable.alignment > SHARED_START =>
+            {
+                return Err(format!(
+                    "`{name}` is aligned to more than {SHARED_START} bytes"
+                ));
+            }
             Symbol::Unplaced(space, variable) => {
                 let address = self.place(space, variable)?;
                 self.scope(depth)

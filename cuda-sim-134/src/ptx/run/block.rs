@@ -16,8 +16,10 @@ use super::registers::Registers;
 use super::rule::Rule;
 use super::shared::Shared;
 use super::thread::{Origin, Poll, Polls, Thread};
+use super::thread_set::ThreadSet;
 use super::transfer::Transfers;
 use super::warp::Warp;
+use super::{WARP_SIZE, any_bit, set_bits};
 use crate::ptx::instruction::Program;
 use crate::ptx::{Bus, Fault};
 
@@ -65,8 +67,11 @@ pub(super) struct Block {
     pub(super) named_barriers: NamedBarriers,
     pub(super) mbarriers: Mbarriers,
     pub(super) transfers: Transfers,
-    pub(super) runnable: Vec<usize>,
-    resting: Vec<usize>,
+    pub(super) runnable: ThreadSet,
+    resting: ThreadSet,
+    /// Whether lanes are picked one by one, and so drift apart without bound. Otherwise each lane
+    /// of a warp runs equally far in its turn, which is much kinder to the host's caches.
+    lanes_drift: bool,
     /// The threads that are suspended in a wait, each with its mbarrier's address.
     pub(super) suspended: Vec<(usize, u64)>,
     /// The instruction that a fault would now be blamed on.
@@ -94,6 +99,10 @@ impl Block {
         local.resize(threads * setup.kernel.program.local_bytes, 0);
         rng.fill(&mut local);
         let warps = Warp::all_for(threads);
+        let mut runnable = ThreadSet::default();
+        for (index, warp) in warps.iter().enumerate() {
+            runnable.insert_lanes(index, warp.live);
+        }
         Self {
             position,
             registers,
@@ -105,8 +114,9 @@ impl Block {
             named_barriers: NamedBarriers::default(),
             mbarriers: Mbarriers::default(),
             transfers: Transfers::new(&mut rng),
-            runnable: (0..threads).collect(),
-            resting: Vec::new(),
+            runnable,
+            resting: ThreadSet::default(),
+            lanes_drift: rng.u8(..8) == 0,
             suspended: Vec::new(),
             blame: Origin::default(),
             worked: false,
@@ -160,14 +170,7 @@ impl Block {
                     self.end_round()
                 };
             }
-            let thread = self
-                .runnable
-                .swap_remove(self.rng.usize(..self.runnable.len()));
-            match self.run_thread(thread, program, bus, fuel)? {
-                Step::Continue | Step::Yield => self.runnable.push(thread),
-                Step::Rest => self.resting.push(thread),
-                Step::Stop => {}
-            }
+            self.run_lanes(program, bus, fuel)?;
         }
         // A thread that never rests must not keep the round from ending for the others.
         if self.rng.u8(..8) == 0 {
@@ -181,16 +184,36 @@ impl Block {
         })
     }
 
-    /// Runs a thread for anything from one instruction to about a thousand.
+    /// Runs lanes of one warp, one after the other, for one to about a thousand instructions each.
+    fn run_lanes(
+        &mut self,
+        program: &Program,
+        bus: &mut dyn Bus,
+        fuel: &mut i64,
+    ) -> Result<(), Fault> {
+        let (warp, lanes) = self.runnable.take_any(!self.lanes_drift, &mut self.rng);
+        let longest = 1 << self.rng.u32(0..=10);
+        let quantum = self.rng.i64(1..=longest);
+        let first = any_bit(lanes, &mut self.rng);
+        for later in set_bits(lanes.rotate_right(first as u32)) {
+            let thread = warp * WARP_SIZE + (first + later) % WARP_SIZE;
+            match self.run_thread(thread, quantum, program, bus, fuel)? {
+                Step::Continue | Step::Yield => self.runnable.insert(thread),
+                Step::Rest => self.resting.insert(thread),
+                Step::Stop => {}
+            }
+        }
+        Ok(())
+    }
+
     fn run_thread(
         &mut self,
         thread: usize,
+        quantum: i64,
         program: &Program,
         bus: &mut dyn Bus,
         fuel: &mut i64,
     ) -> Result<Step, Fault> {
-        let longest = 1 << self.rng.u32(0..=10);
-        let quantum = self.rng.i64(1..=longest);
         let mut steps = quantum;
         let mut step = Step::Continue;
         while step == Step::Continue {
@@ -233,7 +256,7 @@ impl Block {
     fn time_out_waits(&mut self) {
         for (thread, _) in self.suspended.drain(..) {
             self.threads[thread].timed_out = true;
-            self.runnable.push(thread);
+            self.runnable.insert(thread);
         }
     }
 

@@ -6,7 +6,8 @@ use crate::ptx::types::Type;
 /// Runs from `*next` until `*steps` are used up, or until an instruction needs the block.
 ///
 /// That instruction is returned with its line, and `*next` is the one after it.
-#[inline]
+/// On its own, the loop keeps its state in the host's registers.
+#[inline(never)]
 pub(super) fn run<'p>(
     program: &'p Program,
     slots: &mut [u64],

@@ -276,8 +276,9 @@ impl Block {
     }
 
     fn wake_waiters(&mut self, address: u64) {
-        let woken = self.suspended.extract_if(.., |waiter| waiter.1 == address);
-        self.runnable.extend(woken.map(|(thread, _)| thread));
+        for (thread, _) in self.suspended.extract_if(.., |waiter| waiter.1 == address) {
+            self.runnable.insert(thread);
+        }
     }
 
     fn wait_for_phase(

@@ -3,13 +3,16 @@
 use std::ops::Range;
 
 use super::block::{Block, Step};
-use super::registers::Staging;
+use super::registers::first_word;
 use super::rule::Rule;
 use super::shared::{Holder, Use};
 use crate::ptx::instruction::{Address, Register, SHARED_START, Space, Vector};
 use crate::ptx::math::Reduction;
 use crate::ptx::types::Type;
 use crate::ptx::{Bus, Fault, Place};
+
+/// Room for the bytes of any one access.
+type Staging = [u8; Vector::MAX_BYTES];
 
 impl Block {
     #[inline]
@@ -24,7 +27,7 @@ impl Block {
         let len = d.bytes();
         let (space, address) = self.locate(thread, address, len)?;
         let mut staging = Staging::default();
-        let out = &mut staging.0[..len];
+        let out = &mut staging[..len];
         match space {
             Space::Global | Space::Generic => {
                 self.looked_outside = true;
@@ -46,7 +49,7 @@ impl Block {
         }
         self.registers.scatter(thread, d, &staging);
         Ok(if polls {
-            self.polled(thread, address, staging.word_at(0))
+            self.polled(thread, address, first_word(&staging))
         } else {
             Step::Continue
         })
@@ -62,8 +65,9 @@ impl Block {
     ) -> Result<Step, Fault> {
         let len = a.bytes();
         let (space, address) = self.locate(thread, address, len)?;
-        let staging = self.registers.gather(thread, a);
-        let data = &staging.0[..len];
+        let mut staging = Staging::default();
+        self.registers.gather(thread, a, &mut staging);
+        let data = &staging[..len];
         match space {
             Space::Global | Space::Generic => bus.write(Place::Global(address), data)?,
             Space::Shared => {
@@ -101,8 +105,9 @@ impl Block {
             }
             reduction.flush = false;
         }
-        let operand = self.registers.gather(thread, b);
-        let mut change = |bytes: &mut [u8]| reduction.apply(bytes, &operand.0[..len]);
+        let mut operand = Staging::default();
+        self.registers.gather(thread, b, &mut operand);
+        let mut change = |bytes: &mut [u8]| reduction.apply(bytes, &operand[..len]);
         let Some(d) = d else {
             self.update(space, address, len, &mut change, bus)?;
             self.acted(thread);
@@ -131,7 +136,7 @@ impl Block {
             }
         };
         let (old, step) = self.fetch_and_update(thread, location, len, &mut change, bus)?;
-        self.registers.set(thread, d, old.word_at(0));
+        self.registers.set(thread, d, first_word(&old));
         Ok(step)
     }
 
@@ -147,16 +152,16 @@ impl Block {
         let mut old = Staging::default();
         let mut changed = false;
         let mut fetch = |bytes: &mut [u8]| {
-            old.0[..len].copy_from_slice(bytes);
+            old[..len].copy_from_slice(bytes);
             change(bytes);
-            changed = *bytes != old.0[..len];
+            changed = *bytes != old[..len];
         };
         self.update(space, address, len, &mut fetch, bus)?;
         let step = if changed {
             self.acted(thread);
             Step::Continue
         } else {
-            self.polled(thread, address, old.word_at(0))
+            self.polled(thread, address, first_word(&old))
         };
         Ok((old, step))
     }
@@ -195,9 +200,7 @@ impl Block {
     ) -> Result<(Space, u64), Fault> {
         let (space, address) = address.resolve(self.registers.of(thread));
         if address & (len as u64 - 1) != 0 {
-            return Err(Rule::MisalignedAccess.broken(format!(
-                "an access of {len} bytes is at address {address:#x}"
-            )));
+            return Err(misaligned(address, len));
         }
         Ok((space, address))
     }
@@ -263,4 +266,11 @@ fn within(address: u64, len: usize, size: usize, rule: Rule) -> Result<Range<usi
         )));
     }
     Ok(address as usize..address as usize + len)
+}
+
+#[cold]
+fn misaligned(address: u64, len: usize) -> Fault {
+    Rule::MisalignedAccess.broken(format!(
+        "an access of {len} bytes is at address {address:#x}"
+    ))
 }

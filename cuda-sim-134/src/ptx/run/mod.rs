@@ -12,6 +12,7 @@ mod registers;
 mod rule;
 mod shared;
 mod thread;
+mod thread_set;
 mod transfer;
 mod warp;
 
@@ -26,4 +27,10 @@ fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
         bits &= bits - 1;
         Some(position)
     })
+}
+
+/// The position of one of the bits that are set, of which there must be one.
+fn any_bit(bits: u32, rng: &mut fastrand::Rng) -> usize {
+    let rank = rng.usize(..bits.count_ones() as usize);
+    set_bits(bits).nth(rank).unwrap_or(0)
 }

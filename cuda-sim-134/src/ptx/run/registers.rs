@@ -59,47 +59,54 @@ impl Registers {
         self.slots[thread * self.per_thread + register.index()] = value.into();
     }
 
-    /// Lays the vector's elements out as they are in memory.
+    /// Lays the vector's elements out in `bytes`, as they are in memory.
     #[inline]
-    pub(super) fn gather(&self, thread: usize, vector: &Vector) -> Staging {
-        let mut staging = Staging::default();
-        for (index, &register) in vector.registers().iter().enumerate() {
-            // Each element overwrites the spare bytes of the one before.
-            staging.0[index * vector.ty.bytes()..][..8]
-                .copy_from_slice(&self.get(thread, register).to_le_bytes());
+    pub(super) fn gather(&self, thread: usize, vector: &Vector, bytes: &mut [u8]) {
+        let values = vector
+            .registers()
+            .iter()
+            .map(|&register| self.get(thread, register));
+        match vector.ty.bytes() {
+            1 => write_elements::<1>(bytes, values),
+            2 => write_elements::<2>(bytes, values),
+            4 => write_elements::<4>(bytes, values),
+            _ => write_elements::<8>(bytes, values),
         }
-        staging
+    }
+
+    /// Sets the vector's registers from its elements in `bytes`.
+    #[inline]
+    pub(super) fn scatter(&mut self, thread: usize, vector: &Vector, bytes: &[u8]) {
+        match vector.ty.bytes() {
+            1 => self.read_elements::<1>(thread, vector, bytes),
+            2 => self.read_elements::<2>(thread, vector, bytes),
+            4 => self.read_elements::<4>(thread, vector, bytes),
+            _ => self.read_elements::<8>(thread, vector, bytes),
+        }
     }
 
     #[inline]
-    pub(super) fn scatter(&mut self, thread: usize, vector: &Vector, staging: &Staging) {
-        for (index, &register) in vector.registers().iter().enumerate() {
-            self.set(
-                thread,
-                register,
-                vector.ty.extend(staging.word_at(index * vector.ty.bytes())),
-            );
+    fn read_elements<const SIZE: usize>(&mut self, thread: usize, vector: &Vector, bytes: &[u8]) {
+        for (&register, element) in vector.registers().iter().zip(bytes.as_chunks::<SIZE>().0) {
+            self.set(thread, register, vector.ty.extend(first_word(element)));
         }
     }
 }
 
-/// The bytes of one access, with room to handle an element of any size as a whole word.
-#[derive(Debug)]
-pub(super) struct Staging(pub(super) [u8; Vector::MAX_BYTES + 8]);
-
-impl Default for Staging {
-    fn default() -> Self {
-        Self([0; _])
+#[inline]
+fn write_elements<const SIZE: usize>(bytes: &mut [u8], values: impl Iterator<Item = u64>) {
+    for (element, value) in bytes.as_chunks_mut::<SIZE>().0.iter_mut().zip(values) {
+        element.copy_from_slice(&value.to_le_bytes()[..SIZE]);
     }
 }
 
-impl Staging {
-    #[inline]
-    pub(super) fn word_at(&self, offset: usize) -> u64 {
-        let mut word = [0; 8];
-        word.copy_from_slice(&self.0[offset..][..8]);
-        u64::from_le_bytes(word)
-    }
+/// The first eight bytes, or as many as there are, as a number.
+#[inline]
+pub(super) fn first_word(bytes: &[u8]) -> u64 {
+    let mut word = [0; 8];
+    let len = bytes.len().min(word.len());
+    word[..len].copy_from_slice(&bytes[..len]);
+    u64::from_le_bytes(word)
 }
 
 fn special_value(special: Special, setup: &Setup, position: [u32; 3], thread: usize) -> u64 {

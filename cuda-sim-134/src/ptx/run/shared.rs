@@ -49,9 +49,7 @@ impl Shared {
     pub(super) fn range(&self, address: u64, len: usize) -> Result<Range<usize>, Fault> {
         let end = SHARED_START + self.bytes.len();
         if address < SHARED_START as u64 || address + len as u64 > end as u64 {
-            return Err(Rule::SharedOutOfBounds.broken(format!(
-                "{len} bytes at shared address {address} are outside the block's {SHARED_START}..{end}"
-            )));
+            return Err(out_of_bounds(address, len, end));
         }
         let start = address as usize - SHARED_START;
         Ok(start..start + len)
@@ -119,4 +117,11 @@ fn barrier_bits(range: &Range<usize>) -> u32 {
         }
     };
     half(range.start) | half(range.end - 1)
+}
+
+#[cold]
+fn out_of_bounds(address: u64, len: usize, end: usize) -> Fault {
+    Rule::SharedOutOfBounds.broken(format!(
+        "{len} bytes at shared address {address} are outside the block's {SHARED_START}..{end}"
+    ))
 }

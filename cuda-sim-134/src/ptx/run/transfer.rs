@@ -9,9 +9,9 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::block::Block;
-use super::set_bits;
 use super::shared::{CELL, Use};
 use super::thread::Origin;
+use super::{any_bit, set_bits};
 use crate::ptx::instruction::Action;
 use crate::ptx::{Bus, Fault, LinkError, Place};
 
@@ -111,9 +111,7 @@ impl Transfer {
         rng: &mut Rng,
     ) -> Result<usize, Fault> {
         let plan = &mut self.plan;
-        let piece = set_bits(plan.left)
-            .nth(rng.usize(..plan.left.count_ones() as usize))
-            .unwrap_or(0);
+        let piece = any_bit(plan.left, rng);
         plan.left &= !(1 << piece);
         let start = piece * plan.piece_bytes;
         let len = plan.piece_bytes.min(self.shared.len() - start);
@@ -277,7 +275,7 @@ impl Block {
             Completion::Barrier { address, .. } => self.settle(address)?,
             Completion::Group(_) => {
                 if std::mem::take(&mut self.threads[origin.thread].waits_for_group) {
-                    self.runnable.push(origin.thread);
+                    self.runnable.insert(origin.thread);
                 }
             }
         }

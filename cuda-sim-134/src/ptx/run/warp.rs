@@ -117,8 +117,8 @@ impl Block {
     pub(super) fn resume(&mut self, first: usize, lanes: u32) {
         for lane in set_bits(lanes) {
             self.threads[first + lane].meeting = None;
-            self.runnable.push(first + lane);
         }
+        self.runnable.insert_lanes(first / WARP_SIZE, lanes);
     }
 
     pub(super) fn collective_of(&self, thread: usize) -> Option<Collective> {

@@ -1,1 +1,10 @@
 //! Tests of the parser and the interpreter, on PTX written for them.
+
+mod arithmetic;
+mod bulk;
+mod fabric;
+mod fixture;
+mod mbarrier;
+mod memory;
+mod parsing;
+mod threads;
