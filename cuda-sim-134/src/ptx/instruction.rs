@@ -165,7 +165,8 @@ pub(super) enum Op {
         a: Register,
         b: Register,
     },
-    /// `setp` with a second predicate: `d[0]` combines `c` with the outcome, `d[1]` with its opposite.
+    /// `setp` with a second predicate: `d[0]` combines `c` with the outcome, `d[1]` with its
+    /// opposite.
     CompareAndCombine {
         comparison: Comparison,
         logic: Logic,

@@ -1,4 +1,5 @@
-//! Floating-point instructions. In general each is computed in `f64` and rounded once to its format.
+//! Floating-point instructions. In general each is computed in `f64` and rounded once to its
+//! format.
 
 use super::Rounding;
 use crate::ptx::types::{Format, Type};
@@ -99,7 +100,8 @@ impl FloatOp {
                 sum_for_narrowing(a * b, format.widen(flush(sources[2])), mode.rounding)
             }
             Self::Multiply => a * b,
-            // An inexact quotient or root is never so near a narrow value that two roundings differ from one.
+            // An inexact quotient or root is never so near a narrow value that two roundings differ
+            // from one.
             Self::Divide => a / b,
             Self::Reciprocal => a.recip(),
             Self::SquareRoot => a.sqrt(),
@@ -134,7 +136,8 @@ fn choose(a: f64, b: f64, prefers_a: bool, keeps_nan: bool) -> f64 {
     if takes_a { a } else { b }
 }
 
-/// `a + b` with its last bit set if it is inexact, so that narrowing it rounds as the exact sum would.
+/// `a + b` with its last bit set if it is inexact, so that narrowing it rounds as the exact sum
+/// would.
 #[inline]
 fn sum_for_narrowing(a: f64, b: f64, rounding: Rounding) -> f64 {
     let sum = a + b;

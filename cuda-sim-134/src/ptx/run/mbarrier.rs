@@ -85,18 +85,21 @@ impl Mbarrier {
         } = *self;
         if !self.seen {
             return Err(Rule::MbarrierPhaseUnseen.broken(format!(
-                "an arrival in phase {phase} of the mbarrier at shared address {address} comes before any wait has seen the previous phase complete"
+                "an arrival in phase {phase} of the mbarrier at shared address {address} comes \
+                 before any wait has seen the previous phase complete"
             )));
         }
         if !(1..=pending).contains(&count) {
             return Err(Rule::MbarrierArrivalCount.broken(format!(
-                "an arrival counts {count}, and the mbarrier at shared address {address} has {pending} pending"
+                "an arrival counts {count}, and the mbarrier at shared address {address} has \
+                 {pending} pending"
             )));
         }
         if drops {
             if count >= self.expected {
                 return Err(Rule::MbarrierArrivalCount.broken(format!(
-                    "`arrive_drop` leaves the mbarrier at shared address {address} expecting no arrival"
+                    "`arrive_drop` leaves the mbarrier at shared address {address} expecting no \
+                     arrival"
                 )));
             }
             self.expected -= count;
@@ -110,7 +113,8 @@ impl Mbarrier {
         match extremes.into_iter().find(|extreme| extreme.abs() > MAX_TX) {
             None => Ok(()),
             Some(extreme) => Err(Rule::MbarrierTxCount.broken(format!(
-                "the tx-count of the mbarrier at shared address {} can reach {extreme}, and its limit is {MAX_TX} either way",
+                "the tx-count of the mbarrier at shared address {} can reach {extreme}, and its \
+                 limit is {MAX_TX} either way",
                 self.address
             ))),
         }
@@ -166,7 +170,8 @@ impl Mbarriers {
             ..
         } = self.0[index];
         format!(
-            "{name}, which is in phase {phase} with {pending} arrivals pending, a tx-count of {tx} and {unsubmitted} operations not submitted"
+            "{name}, which is in phase {phase} with {pending} arrivals pending, a tx-count of \
+             {tx} and {unsubmitted} operations not submitted"
         )
     }
 }
@@ -221,7 +226,8 @@ impl Block {
         let barrier = self.mbarriers.get(address)?;
         if barrier.owed > 0 || barrier.unseen_transfer.is_some() {
             return Err(Rule::MbarrierInvalidatedInFlight.broken(format!(
-                "the mbarrier at shared address {address} is invalidated before a wait has seen its transfers complete"
+                "the mbarrier at shared address {address} is invalidated before a wait has seen \
+                 its transfers complete"
             )));
         }
         self.mbarriers
@@ -244,7 +250,8 @@ impl Block {
         barrier.arrive(self.registers.word(thread, arrival.count), arrival.drops)?;
         if arrival.no_complete && barrier.pending == 0 && barrier.tx == 0 {
             return Err(Rule::MbarrierArrivalCount.broken(format!(
-                "`arrive.noComplete` completes the phase of the mbarrier at shared address {address}"
+                "`arrive.noComplete` completes the phase of the mbarrier at shared address \
+                 {address}"
             )));
         }
         self.registers.set(thread, arrival.state, barrier.phase);
@@ -265,7 +272,8 @@ impl Block {
                 |transfer| format!("{transfer} from {}", self.describe(transfer.origin)),
             );
             return Err(Rule::FabricPhaseBeforeSubmit.broken(format!(
-                "the phase of the mbarrier at shared address {address} can complete before {operation}, is submitted"
+                "the phase of the mbarrier at shared address {address} can complete before \
+                 {operation}, is submitted"
             )));
         }
         if barrier.tx == 0 {
@@ -299,8 +307,9 @@ impl Block {
                     Some(age @ (0 | 1)) => age == 1,
                     _ => {
                         return Err(Rule::MbarrierStaleState.broken(format!(
-                        "the state is from neither the current nor the previous phase of the mbarrier at shared address {address}"
-                    )));
+                            "the state is from neither the current nor the previous phase of the \
+                         mbarrier at shared address {address}"
+                        )));
                     }
                 }
             }

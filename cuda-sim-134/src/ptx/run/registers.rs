@@ -13,7 +13,8 @@ pub(super) struct Registers {
 }
 
 impl Registers {
-    /// Sets the constants and special registers of the block at `position`, and the rest to garbage.
+    /// Sets the constants and special registers of the block at `position`, and the rest to
+    /// garbage.
     pub(super) fn reset(&mut self, setup: &Setup, position: [u32; 3], rng: &mut Rng) {
         let program = &setup.kernel.program;
         let garbage: Vec<_> = (0..program.registers).map(|_| rng.u64(..)).collect();

@@ -1,4 +1,5 @@
-//! The instructions at which the lanes of a warp wait for each other. Nothing else keeps them together.
+//! The instructions at which the lanes of a warp wait for each other. Nothing else keeps them
+//! together.
 
 use super::block::{Block, Step};
 use super::rule::Rule;
