@@ -48,6 +48,7 @@ struct Reduce {
 };
 
 struct FabricSource {
+  static constexpr bool USES_FABRIC = true;
   const Transfer& t;
 
   CUDA_134_INLINE void begin() const { acquire_from_pointers(); }

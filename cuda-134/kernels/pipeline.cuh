@@ -22,6 +22,7 @@ __shared__ u64 barriers[MAX_ISSUERS][3];
 
 // Reads through a pointer.
 struct PointerSource {
+  static constexpr bool USES_FABRIC = false;
   const Transfer& t;
 
   CUDA_134_INLINE void begin() const {}
@@ -51,7 +52,7 @@ struct PointerSink {
   CUDA_134_INLINE void finish() const {
     bulk_drain();
     if (t.release) {
-      fence_async();
+      fence_async_global();
       release_to_fabric();
     }
   }
@@ -98,7 +99,9 @@ CUDA_134_INLINE void move_body(const Transfer& t) {
 
   u64 at = static_cast<u64>(warp() * gridDim.x + blockIdx.x) * t.chunk;
   if (at >= t.body || !(Shifted || leader)) return;
-  if (agree(leader && t.status.failed())) return;
+  // The status word is in host memory. A load by pointer is harmless, and hides that latency.
+  const bool skip = leader && t.status.failed();
+  if (Source::USES_FABRIC && agree(skip)) return;
 
   const u64 stride = static_cast<u64>(t.issuers * gridDim.x) * t.chunk;
   const u32 shift = Shifted ? (t.source + t.head) % BLOCK : 0;
@@ -121,9 +124,11 @@ CUDA_134_INLINE void move_body(const Transfer& t) {
     source.init(barrier(0));
     source.init(barrier(1));
     sink.begin(sent);
-    if (t.acquire) acquire_from_fabric();
-    // Hands both the new barriers and what the acquire made visible to the bulk copies.
-    fence_async();
+    fence_async_shared();
+    if (t.acquire) {
+      acquire_from_fabric();
+      fence_async_global();
+    }
     load(0, at);
   }
 
@@ -131,7 +136,7 @@ CUDA_134_INLINE void move_body(const Transfer& t) {
   for (u32 turn = 0;; ++turn, at += stride) {
     const bool more = t.body - at > stride;
     if (leader && more) load(turn + 1, at + stride);
-    bool good = agree(leader && arrived(turn));
+    bool good = agree(leader && arrived(turn) && !skip);
     if (good) {
       if (Shifted) {
         shift_down(stage(turn), size(at), shift);

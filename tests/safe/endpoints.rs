@@ -14,6 +14,9 @@ fn the_fabric_is_chosen_wherever_the_gpu_and_the_driver_have_it() {
         (gb200().driver(13030), Transport::Fabric),
         (gb200().imex(false), Transport::Fabric),
         (gb200().counted_ops(false), Transport::Fabric),
+        (gb200().endpoints_need_context(true), Transport::Fabric),
+        (gb200().implicit_sync(true), Transport::Fabric),
+        (gb200().logical_endpoints(false), Transport::Mapped),
         (gb200().bind_alignment(64 << 10), Transport::Fabric),
         (gb200().bind_alignment(32 << 20), Transport::Fabric),
         (Machine::rubin().gpus(2), Transport::Fabric),
@@ -137,6 +140,56 @@ fn closing_under_a_connection_is_an_error_that_leaves_it_working() {
         peer.close()?;
         assert_eq!(simulator.calls_to("cuLogicalEndpointDestroy"), 1);
         assert_eq!(stream.download(&data)?, b"cbc");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_dropped_endpoints_id_is_waited_for() {
+    rig::pair(gb200().endpoint_ids(1), |_, a, b| {
+        let (stream, data) = (a.stream()?, a.alloc::<u8>(1 << 20)?);
+        for _ in 0..3 {
+            stream.put(&data, Endpoint::new(&b, 1 << 20)?.connect(&a)?)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn what_is_advertised_but_refused_is_done_without() {
+    rig::pair(gb200(), |simulator, a, b| {
+        simulator.fail_call("cuMemCreate", 0, 802);
+        let private = Endpoint::<u8>::new(&b, 1)?;
+        assert_says(private.ticket(), &["cuMemCreate", "802"]);
+        simulator.fail_call("cuDeviceGetCliqueCount", 0, 801);
+        assert_eq!(private.connect(&a)?.transport(), Transport::Fabric);
+
+        simulator.fail_call("cuLogicalEndpointCreate", 0, 801);
+        let mapped = Endpoint::<u8>::builder(&b, 1).shareable(false).build()?;
+        assert_eq!(mapped.connect(&a)?.transport(), Transport::Mapped);
+        assert_says(
+            mapped.connect_with(&a, Transport::Fabric),
+            &["cuLogicalEndpointCreate"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_peer_is_mapped_once_and_never_against_the_builders_word() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let fabric = Endpoint::<u8>::builder(&b, 1)
+            .transport(Transport::Fabric)
+            .build()?;
+        assert_says(
+            fabric.connect_with(&a, Transport::Mapped),
+            &["fabric alone"],
+        );
+        let endpoint = Endpoint::<u8>::new(&b, 1)?;
+        let before = simulator.calls_to("cuMemSetAccess");
+        endpoint.connect_with(&a, Transport::Mapped)?;
+        endpoint.connect_with(&a, Transport::Mapped)?;
+        assert_eq!(simulator.calls_to("cuMemSetAccess") - before, 1);
         Ok(())
     });
 }

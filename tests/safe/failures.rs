@@ -92,9 +92,13 @@ fn a_failure_reaches_whoever_waits_for_its_stream() {
         relay.wait(&event)?;
         owner.wait_for(&relay)?;
         assert_says(event.synchronize(), &["put from GPU 0"]);
-        assert_says(owner.download(endpoint.local()), &["put from GPU 0"]);
+        for _ in 0..2 {
+            let error = owner.download(endpoint.local()).unwrap_err();
+            assert!(matches!(error.kind(), ErrorKind::Upstream { .. }) && !error.is_retryable());
+        }
+        assert_says(endpoint.connect(&a)?.close(), &["put from GPU 0"]);
         assert_says(issuer.close(), &["put from GPU 0"]);
-        Ok(())
+        owner.synchronize()
     });
 }
 
@@ -104,8 +108,10 @@ fn a_new_stream_does_not_inherit_an_unreported_failure() {
         let peer = Endpoint::<u8>::new(&b, 16)?.connect(&a)?;
         let data = a.alloc(16)?;
         simulator.fail_next_transfer();
-        a.stream()?.put(&data, &peer)?;
-        data.close()?;
+        let failed = a.stream()?;
+        failed.put(&data, &peer)?;
+        assert_says(data.close(), &["put from GPU 0"]);
+        drop(failed);
         let stream = a.stream()?;
         let data = stream.upload(&[3; 16])?;
         stream.put(&data, &peer)?;
@@ -171,6 +177,7 @@ fn whole_program(simulator: &Simulator, driver: &Driver) -> Result<()> {
     owner.wait_for(&stream)?;
     assert_eq!(owner.download(endpoint.local())?, [1; 40]);
     data.close()?;
+    stream.close()?;
     endpoint.close()
 }
 
@@ -242,6 +249,7 @@ fn close_returns_a_failure_of_teardown_and_breaks_no_rule_after_it() {
         "cuMemRelease",
         "cuMemAddressFree",
         "cuMemFreeAsync",
+        "cuStreamDestroy",
     ] {
         assert!(fail_each_call(function).0 > 0, "{function}");
     }
@@ -259,4 +267,24 @@ fn memory_that_cannot_be_unbound_is_leaked_rather_than_freed() {
     for function in ["cuLogicalEndpointIdRelease", "cuMemUnmap", "cuMemRelease"] {
         assert_eq!(simulator.calls_to(function), 0, "{function}");
     }
+}
+
+#[test]
+fn a_failed_put_is_not_retryable_beside_a_reduction() {
+    rig::pair(rubin(), |simulator, a, b| {
+        let (stream, data) = (a.stream()?, a.alloc::<u32>(4)?);
+        let (own, far) = (
+            Endpoint::new(&a, 4)?.connect(&a)?,
+            Endpoint::new(&b, 4)?.connect(&a)?,
+        );
+        simulator.fail_next_transfer();
+        stream.reduce(Sum, &data, &own)?;
+        stream.put(&data, &far)?;
+        assert!(!stream.synchronize().unwrap_err().is_retryable());
+
+        simulator.fail_next_transfer();
+        stream.put(&data, &far)?;
+        assert!(stream.synchronize().unwrap_err().is_retryable());
+        Ok(())
+    });
 }

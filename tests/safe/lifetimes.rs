@@ -245,3 +245,33 @@ fn the_threads_current_context_is_left_as_it_was() {
         Ok(())
     });
 }
+
+#[test]
+fn waiting_for_streams_that_are_gone_holds_on_to_nothing() {
+    rig::pair(gb200(), |simulator, a, _| {
+        let (first, second) = (a.stream()?, a.stream()?);
+        for _ in 0..100 {
+            first.wait_for(&a.stream()?)?;
+            second.wait_for(&first)?;
+            second.record()?.synchronize()?;
+        }
+        assert_eq!(simulator.calls_to("cuMemHostAlloc"), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_cost_of_a_drop_does_not_grow_with_what_is_parked() {
+    rig::pair(gb200(), |simulator, a, _| {
+        let buffer = a.alloc::<u8>(1)?;
+        let _pause = simulator.pause();
+        let batch = || -> Result<u64> {
+            let before = simulator.calls();
+            (0..50).try_for_each(|_| a.stream()?.fill(&buffer, 1))?;
+            Ok(simulator.calls() - before)
+        };
+        let (first, _, third) = (batch()?, batch()?, batch()?);
+        assert!(third < first * 5 / 4, "{first} calls, then {third}");
+        Ok(())
+    });
+}

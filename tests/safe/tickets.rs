@@ -87,8 +87,9 @@ fn a_mismatch_is_named_before_the_import() {
 
 #[test]
 fn an_import_that_is_never_ready_fails_at_its_deadline() {
-    rig::pair(gb200(), |simulator, a, b| {
+    rig::pair(gb200(), |simulator, a, _| {
         let endpoint = Endpoint::<u8>::new(&a, 1)?;
+        let b = Driver::on_simulator(simulator)?.device(1)?;
         simulator.stall_endpoints(true);
         // SAFETY: the endpoint outlives the call.
         let peer = unsafe { Peer::<u8>::import_within(&b, &endpoint.ticket()?, Duration::ZERO) };
@@ -139,4 +140,19 @@ proptest! {
         let fault = fault(&[b"CU134T\x01\0", &noise[..]].concat());
         prop_assert_eq!(matches!(fault, TicketFault::Checksum { .. }), noise.len() == 136);
     }
+}
+
+#[test]
+fn a_ticket_that_comes_back_to_its_own_process_is_a_plain_connection() {
+    rig::pair(gb200().destroy_unbinds_aliases(true), |simulator, a, b| {
+        let endpoint = Endpoint::<u8>::new(&b, 2)?;
+        import::<u8, _>(&a, &endpoint)?.close()?;
+        import::<u8, _>(&b, &endpoint)?.close()?;
+        assert_eq!(simulator.calls_to("cuLogicalEndpointImport"), 0);
+        let stream = a.stream()?;
+        stream.put(stream.upload(b"ok")?, endpoint.connect(&a)?)?;
+        stream.synchronize()?;
+        assert_eq!(b.stream()?.download(endpoint.local())?, b"ok");
+        endpoint.close()
+    });
 }

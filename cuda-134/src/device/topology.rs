@@ -11,7 +11,7 @@ use crate::error::{Code, Error, Result};
 /// The GPUs that can reach each other's unicast endpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Clique {
-    /// A driver before 13.4 cannot be asked.
+    /// The driver cannot be asked, as before 13.4.
     Unknown,
     /// The GPU is in none.
     None,
@@ -42,10 +42,17 @@ impl fmt::Display for Clique {
 
 impl Device {
     pub(crate) fn clique(&self) -> Result<Clique> {
-        let cuda = self.cuda();
-        if cuda.driver_version() < Version::new(13, 4) {
+        if self.cuda().driver_version() < Version::new(13, 4) {
             return Ok(Clique::Unknown);
         }
+        match self.query_clique() {
+            Err(error) if error.is(Code::NOT_SUPPORTED) => Ok(Clique::Unknown),
+            outcome => outcome,
+        }
+    }
+
+    fn query_clique(&self) -> Result<Clique> {
+        let cuda = self.cuda();
         let mut count = 0;
         // SAFETY: the pointer is to a live integer.
         unsafe { cuda.cuDeviceGetCliqueCount(&mut count, self.raw()) }?;

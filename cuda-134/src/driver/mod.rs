@@ -39,6 +39,8 @@ struct Shared {
     reaper: Reaper,
     /// The device layer's state for each GPU.
     gpus: Box<[OnceCell<Opaque>]>,
+    /// The fabric layer's list of the endpoints that have been exported.
+    exports: OnceCell<Opaque>,
 }
 
 /// The entry points. What the driver keeps (contexts, parked memory) holds this and never a
@@ -91,6 +93,7 @@ impl Driver {
             }),
             reaper: Reaper::default(),
             gpus: (0..count).map(|_| OnceCell::new()).collect(),
+            exports: OnceCell::new(),
         })))
     }
 
@@ -112,6 +115,10 @@ impl Driver {
 
     pub(crate) fn reaper(&self) -> &Reaper {
         &self.0.reaper
+    }
+
+    pub(crate) fn exports_slot(&self) -> &OnceCell<Opaque> {
+        &self.0.exports
     }
 
     pub(crate) fn gpu_slot(&self, ordinal: usize) -> Option<&OnceCell<Opaque>> {

@@ -14,6 +14,7 @@ impl Code {
     pub(crate) const NOT_READY: Self = Self(CUresult::CUDA_ERROR_NOT_READY.0);
     pub(crate) const NOT_PERMITTED: Self = Self(CUresult::CUDA_ERROR_NOT_PERMITTED.0);
     pub(crate) const NOT_SUPPORTED: Self = Self(CUresult::CUDA_ERROR_NOT_SUPPORTED.0);
+    pub(crate) const ILLEGAL_STATE: Self = Self(CUresult::CUDA_ERROR_ILLEGAL_STATE.0);
 
     /// The number, as in `cuda.h`.
     pub fn number(self) -> u32 {

@@ -220,8 +220,8 @@ pub enum ErrorKind {
     #[error(
         "the fabric failed a {operation} from GPU {device} (report {report:#04x}), and the \
          stream's later transfers were skipped; {}",
-        if operation.is_repeatable() { "queue them all again" }
-        else { "any part of it may have been applied, so rebuild the destination" }
+        if *repeatable { "queue its work since the last wait again" }
+        else { "some of its work since the last wait may have been applied, so rebuild the results" }
     )]
     #[non_exhaustive]
     Transfer {
@@ -231,6 +231,21 @@ pub enum ErrorKind {
         device: usize,
         /// The fabric's report. NVIDIA defines no values for it, and it may be 0.
         report: u8,
+        /// Whether all of the stream's work since the last wait is harmless to repeat.
+        repeatable: bool,
+    },
+
+    /// What was waited for comes from a stream whose failed transfer is still unreported.
+    #[error(
+        "the fabric failed a {operation} from GPU {device} on a stream that this depends on, so \
+         the results are in doubt; synchronize that stream to take its error"
+    )]
+    #[non_exhaustive]
+    Upstream {
+        /// What failed.
+        operation: Operation,
+        /// The GPU that issued it.
+        device: usize,
     },
 }
 
@@ -332,12 +347,6 @@ pub enum Operation {
     Wait,
     /// A connection to an endpoint.
     Connect,
-}
-
-impl Operation {
-    pub(crate) fn is_repeatable(self) -> bool {
-        self != Self::Reduce
-    }
 }
 
 impl fmt::Display for Operation {

@@ -46,12 +46,13 @@ impl Error {
 
     /// Whether the same work may succeed later, and is harmless to repeat.
     ///
-    /// A failed reduction is never retryable, since any part of it may have been applied.
+    /// After a failed transfer, the work is all that its stream was given since it was last waited
+    /// for. That is never retryable if it holds a reduction, which may have been applied.
     pub fn is_retryable(&self) -> bool {
         match *self.0 {
             ErrorKind::Driver { code, .. } => code.is_retryable(),
             ErrorKind::NotReady { .. } => true,
-            ErrorKind::Transfer { operation, .. } => operation.is_repeatable(),
+            ErrorKind::Transfer { repeatable, .. } => repeatable,
             _ => false,
         }
     }

@@ -11,14 +11,17 @@ use cuda_sys_134::{
     CUlogicalEndpointProp_u_unicast, CUlogicalEndpointType,
 };
 
-use super::endpoint::{Endpoint, Fabric};
+use super::endpoint::Endpoint;
 use super::id::{DEFAULT_DEADLINE, FABRIC_HANDLE, Id, blame_imex};
 use super::layout::{DEFAULT_SIGNALS, Layout, common_multiple};
+use super::owner::Owner;
 use super::peer::Transport;
 use crate::device::{Capabilities, Device};
 use crate::error::{Code, Error, ErrorKind, Result};
 use crate::memory::{Mapping, Region};
 use crate::stream::{Resource, Tracked};
+
+const FABRIC: &str = "Compute Fabric Transport";
 
 /// The options of an [`Endpoint`], from [`Endpoint::builder`].
 ///
@@ -84,48 +87,60 @@ impl<T: Pod> EndpointBuilder<T> {
 
     /// Makes the endpoint. When this returns it is bound and zeroed, so any peer may use it.
     pub fn build(self) -> Result<Endpoint<T>> {
-        let capabilities = self.device.capabilities();
-        if self.transport == Some(Transport::Fabric) {
-            require_fabric(&self.device)?;
-        }
-        let fabric = capabilities.fabric() && self.transport != Some(Transport::Mapped);
-        let refusal = match self.sharing_obstacle(fabric) {
-            Some(obstacle) => obstacle,
-            // The attributes say nothing of IMEX, so the only test is to try.
-            None => match self.attempt(fabric, None).map_err(blame_imex) {
-                Err(error) if error.is(Code::NOT_PERMITTED) || error.is(Code::NOT_SUPPORTED) => {
-                    error
-                }
+        // The attributes say nothing of IMEX or of the fabric's health, so the only test is to try.
+        let fabric = self.allow_fabric();
+        let not_shareable = match fabric.clone().and_then(|()| self.allow_sharing()) {
+            Ok(()) => match self.attempt(Ok(()), None).map_err(blame_imex) {
+                Err(error) if refuses_sharing(&error) => error,
                 outcome => return outcome,
             },
+            Err(error) => error,
         };
         if self.shareable == Some(true) {
-            return Err(refusal);
+            return Err(not_shareable);
         }
-        self.attempt(fabric, Some(refusal))
+        let no_fabric = match fabric {
+            Ok(()) => match self.attempt(Ok(()), Some(not_shareable.clone())) {
+                Err(error) if error.is(Code::NOT_SUPPORTED) => error,
+                outcome => return outcome,
+            },
+            Err(error) => error,
+        };
+        if self.transport == Some(Transport::Fabric) {
+            return Err(no_fabric);
+        }
+        self.attempt(Err(no_fabric), Some(not_shareable))
     }
 
-    fn sharing_obstacle(&self, fabric: bool) -> Option<Error> {
+    fn allow_fabric(&self) -> Result<()> {
+        if self.transport != Some(Transport::Mapped) {
+            return require_fabric(&self.device);
+        }
+        let reason = "the endpoint was built for the mapped transport".to_owned();
+        Err(ErrorKind::Unsupported {
+            feature: FABRIC,
+            reason,
+        }
+        .into())
+    }
+
+    fn allow_sharing(&self) -> Result<()> {
         let reason = if self.shareable == Some(false) {
             "the endpoint was built with `shareable(false)`".to_owned()
-        } else if self.transport == Some(Transport::Mapped) {
-            "the endpoint was built for the mapped transport, which stays in one process".to_owned()
-        } else if !fabric {
-            return require_fabric(&self.device).err();
         } else if !self.device.capabilities().shareable_endpoints() {
             format!("{} has no fabric handles", self.device)
         } else {
-            return None;
+            return Ok(());
         };
         let feature = "sharing by ticket";
-        Some(ErrorKind::Unsupported { feature, reason }.into())
+        Err(ErrorKind::Unsupported { feature, reason }.into())
     }
 
-    /// Builds an endpoint that is shareable unless there is a reason why not.
-    fn attempt(&self, fabric: bool, not_shareable: Option<Error>) -> Result<Endpoint<T>> {
+    /// Builds an endpoint that is logical and shareable, except where there is a reason why not.
+    fn attempt(&self, fabric: Result<()>, not_shareable: Option<Error>) -> Result<Endpoint<T>> {
         let device = &self.device;
         let shareable = not_shareable.is_none();
-        let mut properties = fabric.then(|| properties(device, shareable));
+        let mut properties = fabric.is_ok().then(|| properties(device, shareable));
         let layout = self.layout(properties.as_ref(), shareable)?;
         let size = layout.size as usize;
 
@@ -134,31 +149,33 @@ impl<T: Pod> EndpointBuilder<T> {
             id: None,
             memory: heap.with_room(device, size, || Mapping::new(device, size, shareable))?,
         };
+        let mut raw_id = 0;
         if let Some(properties) = &mut properties {
             properties.size = layout.size;
             let id = backing.id.insert(Id::create(device, properties)?);
             id.wait_until_ready(self.deadline)?;
             // SAFETY: it is ready, it and the memory have this size, and `Backing` tears it down.
             unsafe { id.bind(device, &backing.memory, layout.size) }?;
+            raw_id = id.raw();
         }
 
-        let fabric = backing.id.as_ref().map(|id| Fabric {
-            id: id.raw(),
-            counted: device.capabilities().counted_operations(),
-        });
         let region = Region {
             address: backing.memory.address(),
-            fenced: fabric.is_some(),
-            tracked: Arc::new(Tracked::new(device.driver(), backing)),
+            fenced: fabric.is_ok(),
+            tracked: Tracked::new(device.driver(), backing),
             device: device.clone(),
         };
         heap.prepare(&region, size)?;
         Ok(Endpoint {
-            region,
-            layout,
-            fabric,
-            forced: self.transport,
-            not_shareable,
+            owner: Arc::new(Owner {
+                region,
+                layout,
+                id: fabric.map(|()| raw_id),
+                forced: self.transport,
+                not_shareable,
+                export: Default::default(),
+                mapped_by: Default::default(),
+            }),
             _element: PhantomData,
         })
     }
@@ -228,8 +245,21 @@ pub(super) fn require_fabric(device: &Device) -> Result<()> {
     } else {
         format!("{device} has no logical endpoints, which need Blackwell or later on NVLink")
     };
-    let feature = "Compute Fabric Transport";
-    Err(ErrorKind::Unsupported { feature, reason }.into())
+    Err(ErrorKind::Unsupported {
+        feature: FABRIC,
+        reason,
+    }
+    .into())
+}
+
+/// Whether a private endpoint may work where a shareable one failed so. Only shareable memory
+/// involves the IMEX daemon, so a sick daemon must not stop a program of one process.
+fn refuses_sharing(error: &Error) -> bool {
+    let sick_daemon = matches!(
+        *error.kind(),
+        ErrorKind::Driver { function: "cuMemCreate", code } if code.is_retryable() || code == Code::ILLEGAL_STATE
+    );
+    sick_daemon || error.is(Code::NOT_PERMITTED) || error.is(Code::NOT_SUPPORTED)
 }
 
 impl Resource for Backing {

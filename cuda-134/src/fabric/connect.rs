@@ -8,11 +8,12 @@ use bytemuck::Pod;
 use super::builder::require_fabric;
 use super::endpoint::Endpoint;
 use super::id::{DEFAULT_DEADLINE, Id};
-use super::peer::{Link, Peer, Route, Transport};
+use super::owner::Owner;
+use super::peer::{Holds, Link, Peer, Route, Transport};
 use super::ticket::Ticket;
 use crate::device::{Clique, Device, Uuid};
 use crate::error::{Error, ErrorKind, Operation, Result, TicketFault};
-use crate::memory::grant_access;
+
 use crate::stream::Tracked;
 
 impl<T: Pod> Endpoint<T> {
@@ -25,53 +26,58 @@ impl<T: Pod> Endpoint<T> {
     ///
     /// [`ErrorKind::Unreachable`], with the reason for each transport.
     pub fn connect(&self, device: &Device) -> Result<Peer<T>> {
-        if device == self.device() {
-            return self.connect_with(device, Transport::Mapped);
-        }
-        if let Some(transport) = self.forced {
-            return self.connect_with(device, transport);
-        }
-        let fabric = match self.connect_with(device, Transport::Fabric) {
-            Err(error) => why_unreachable(error)?,
-            connected => return connected,
-        };
-        self.connect_with(device, Transport::Mapped)
-            .or_else(|error| {
-                let mapped = why_unreachable(error)?;
-                Err(unreachable(device, format!("{fabric}; and {mapped}")))
-            })
+        self.owner.link(device, None).map(Peer::new)
     }
 
     /// As [`connect`](Self::connect), by this transport or not at all.
     pub fn connect_with(&self, device: &Device, transport: Transport) -> Result<Peer<T>> {
+        self.owner.link(device, Some(transport)).map(Peer::new)
+    }
+}
+
+impl Owner {
+    pub(super) fn link(
+        self: &Arc<Self>,
+        device: &Device,
+        transport: Option<Transport>,
+    ) -> Result<Link> {
         self.device().check_driver(Operation::Connect, device)?;
-        let route = match transport {
-            Transport::Fabric => self.fabric_route(device)?,
-            Transport::Mapped => self.mapped_route(device)?,
+        let own = device == self.device();
+        let route = match transport
+            .or(own.then_some(Transport::Mapped))
+            .or(self.forced)
+        {
+            Some(Transport::Fabric) => self.fabric_route(device)?,
+            Some(Transport::Mapped) => self.mapped_route(device)?,
+            None => self.fabric_route(device).or_else(|error| {
+                let fabric = why_unreachable(error)?;
+                self.mapped_route(device).or_else(|error| {
+                    let mapped = why_unreachable(error)?;
+                    Err(unreachable(device, format!("{fabric}; and {mapped}")))
+                })
+            })?,
         };
-        Ok(Peer::new(Link {
+        Ok(Link {
             route,
-            len: self.len(),
-            address: Some(self.region.address),
-            fenced: self.region.fenced,
-            tracked: Arc::clone(&self.region.tracked),
+            len: self.layout.len as usize,
+            holds: Holds::Owner(Arc::clone(self)),
             device: device.clone(),
-        }))
+        })
     }
 
     fn fabric_route(&self, device: &Device) -> Result<Route> {
         let owner = self.device();
-        require_fabric(owner).map_err(|error| unreachable(device, error.to_string()))?;
-        let Some(fabric) = self.fabric else {
-            return Err(unreachable(device, "it was built for the mapped transport"));
-        };
+        let id = self
+            .id
+            .clone()
+            .map_err(|error| unreachable(device, error.to_string()))?;
         let clique = owner.clique()?;
         check_fabric(device, owner.uuid(), clique)?;
         // With no cliques to ask, peer access is the best sign of a link.
         if clique == Clique::Unknown && device != owner && !device.can_map(owner)? {
             return Err(unreachable(device, format!("it has no link to {owner}")));
         }
-        Ok(Route::Fabric { id: fabric.id })
+        Ok(Route::Fabric { id })
     }
 
     fn mapped_route(&self, device: &Device) -> Result<Route> {
@@ -82,6 +88,9 @@ impl<T: Pod> Endpoint<T> {
                 atomics: true,
             });
         }
+        if self.forced == Some(Transport::Fabric) {
+            return Err(unreachable(device, "it was built for the fabric alone"));
+        }
         if !device.can_map(owner)? {
             return Err(unreachable(
                 device,
@@ -89,14 +98,14 @@ impl<T: Pod> Endpoint<T> {
             ));
         }
         let atomics = device.has_atomics_to(owner)?;
-        // SAFETY: this is the endpoint's whole mapping, and the caller checked the driver.
-        unsafe { grant_access(device, address, self.layout.size as usize) }?;
+        self.map_for(device)?;
         Ok(Route::Mapped { address, atomics })
     }
 }
 
 impl<T: Pod> Peer<T> {
     /// Connects `device` to the endpoint of another process, waiting up to 30 seconds for the driver.
+    /// A ticket of this process gives what [`Endpoint::connect`] would.
     ///
     /// # Safety
     ///
@@ -143,6 +152,9 @@ impl<T: Pod> Peer<T> {
         if found != expected {
             return Err(ErrorKind::Ticket(TicketFault::ElementSize { found, expected }).into());
         }
+        if let Some(owner) = Owner::of_ticket(device.driver(), ticket)? {
+            return owner.link(device, None).map(Self::new);
+        }
         check_fabric(device, ticket.owner, ticket.clique)?;
         // SAFETY: the caller keeps the endpoint alive.
         let id = unsafe { Id::import(device, ticket.handle) }?;
@@ -150,9 +162,7 @@ impl<T: Pod> Peer<T> {
         Ok(Self::new(Link {
             route: Route::Fabric { id: id.raw() },
             len: ticket.len(),
-            address: None,
-            fenced: true,
-            tracked: Arc::new(Tracked::new(device.driver(), id)),
+            holds: Holds::Import(Arc::new(Tracked::new(device.driver(), id))),
             device: device.clone(),
         }))
     }

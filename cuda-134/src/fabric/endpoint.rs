@@ -2,18 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
-use cuda_sys_134::CUlogicalEndpointFabricHandle;
 
 use super::builder::EndpointBuilder;
-use super::id::{FABRIC_HANDLE, blame_imex};
-use super::layout::Layout;
-use super::peer::Transport;
+use super::owner::Owner;
 use super::ticket::Ticket;
 use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::memory::{DeviceSlice, Region};
+use crate::error::{ErrorKind, Result};
+use crate::memory::DeviceSlice;
 
 /// An array on one GPU that other GPUs put to, get from and reduce into.
 ///
@@ -37,20 +35,8 @@ use crate::memory::{DeviceSlice, Region};
 /// ```
 #[doc(alias = "cuLogicalEndpointCreate", alias = "cuLogicalEndpointBindMem")]
 pub struct Endpoint<T: Pod> {
-    pub(super) region: Region,
-    pub(super) layout: Layout,
-    pub(super) fabric: Option<Fabric>,
-    pub(super) forced: Option<Transport>,
-    /// What `ticket` returns, if it cannot work.
-    pub(super) not_shareable: Option<Error>,
+    pub(super) owner: Arc<Owner>,
     pub(super) _element: PhantomData<fn(T) -> T>,
-}
-
-/// The logical endpoint behind an [`Endpoint`].
-#[derive(Clone, Copy)]
-pub(super) struct Fabric {
-    pub(super) id: u32,
-    pub(super) counted: bool,
 }
 
 impl<T: Pod> Endpoint<T> {
@@ -66,7 +52,7 @@ impl<T: Pod> Endpoint<T> {
 
     /// How many elements it has.
     pub fn len(&self) -> usize {
-        self.layout.len as usize
+        self.owner.layout.len as usize
     }
 
     /// Whether it has none.
@@ -76,14 +62,14 @@ impl<T: Pod> Endpoint<T> {
 
     /// The GPU that owns it.
     pub fn device(&self) -> &Device {
-        &self.region.device
+        self.owner.device()
     }
 
     /// Its memory, for streams of its own GPU. The library adds the proxy fences, and the caller
     /// orders the streams.
     #[inline]
     pub fn local(&self) -> DeviceSlice<'_, T> {
-        DeviceSlice::new(&self.region, self.len())
+        DeviceSlice::new(&self.owner.region, self.len())
     }
 
     /// What another process needs for [`Peer::import`](crate::Peer::import).
@@ -92,27 +78,11 @@ impl<T: Pod> Endpoint<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NoImex`](crate::ErrorKind::NoImex) without an IMEX channel, and
-    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) without the fabric.
+    /// [`ErrorKind::NoImex`] without an IMEX channel, and
+    /// [`ErrorKind::Unsupported`] without the fabric.
     #[doc(alias = "cuLogicalEndpointExport")]
     pub fn ticket(&self) -> Result<Ticket> {
-        let fabric = match (&self.not_shareable, self.fabric) {
-            (Some(error), _) => return Err(error.clone()),
-            (None, fabric) => fabric.expect("only a logical endpoint is built shareable"),
-        };
-        let mut handle = CUlogicalEndpointFabricHandle::default();
-        let context = self.device().context()?;
-        let cuda = context.primary.enter()?;
-        // SAFETY: the id is associated while `self` lives, and the handle has the type asked for.
-        unsafe { cuda.cuLogicalEndpointExport((&raw mut handle).cast(), fabric.id, FABRIC_HANDLE) }
-            .map_err(|error| blame_imex(error.into()))?;
-        Ok(Ticket {
-            layout: self.layout,
-            counted: fabric.counted,
-            owner: self.device().uuid(),
-            clique: self.device().clique()?,
-            handle: handle.data,
-        })
+        self.owner.ticket()
     }
 
     /// Waits for this process's work on it and tears it down, returning the error that a drop would
@@ -120,11 +90,17 @@ impl<T: Pod> Endpoint<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::StillConnected`](crate::ErrorKind::StillConnected) while a connection lives.
+    /// [`ErrorKind::StillConnected`] while a connection lives.
     /// The connections keep working.
     #[doc(alias = "cuLogicalEndpointDestroy")]
     pub fn close(self) -> Result<()> {
-        self.region.close()
+        match Arc::try_unwrap(self.owner) {
+            Ok(owner) => owner.region.tracked.close(),
+            Err(shared) => Err(ErrorKind::StillConnected {
+                connections: Arc::strong_count(&shared) - 1,
+            }
+            .into()),
+        }
     }
 }
 
@@ -133,7 +109,7 @@ impl<T: Pod> fmt::Debug for Endpoint<T> {
         f.debug_struct("Endpoint")
             .field("device", self.device())
             .field("len", &self.len())
-            .field("id", &self.fabric.map(|fabric| fabric.id))
+            .field("id", &self.owner.id.as_ref().ok())
             .finish_non_exhaustive()
     }
 }

@@ -48,7 +48,12 @@ impl Id {
         })
     }
 
-    fn associate(device: &Device, associate: impl FnOnce(&Api, u32) -> Result<()>) -> Result<Self> {
+    fn associate(device: &Device, associate: impl Fn(&Api, u32) -> Result<()>) -> Result<Self> {
+        let reaper = device.driver().reaper();
+        reaper.with_room(|| Ok(()), || Self::reserve_for(device, &associate))
+    }
+
+    fn reserve_for(device: &Device, associate: impl Fn(&Api, u32) -> Result<()>) -> Result<Self> {
         let primary: &Arc<Primary> = &device.context()?.primary;
         let cuda = primary.enter()?;
         let mut id = 0;

@@ -63,8 +63,13 @@ impl Request<'_> {
         let operation = self.action.operation();
         stream.device().check_same(operation, &self.local.device)?;
         stream.device().check_same(operation, &self.remote.device)?;
-        if let Some(base) = self.remote.address {
-            check_disjoint(operation, self.address, base + self.offset, self.bytes)?;
+        if let Some(far) = self.remote.region() {
+            check_disjoint(
+                operation,
+                self.address,
+                far.address + self.offset,
+                self.bytes,
+            )?;
         }
         match (self.action, self.remote.route) {
             (Action::Reduce(_), Route::Mapped { atomics: false, .. }) => Err(no_atomics(stream)),
@@ -82,7 +87,10 @@ impl Request<'_> {
         // Only the side that goes by pointer needs the fences that pointers need.
         let (endpoint, far, far_fenced) = match self.remote.route {
             Route::Fabric { id } => (Some(id), self.offset, false),
-            Route::Mapped { address, .. } => (None, address + self.offset, self.remote.fenced),
+            Route::Mapped { address, .. } => {
+                let fenced = self.remote.region().is_some_and(|far| far.fenced);
+                (None, address + self.offset, fenced)
+            }
         };
         let (source, destination, release) = match self.action {
             Action::Get => (far, self.address, self.local.fenced),
@@ -105,7 +113,10 @@ impl Request<'_> {
             Action::Put | Action::Get => (0, 0),
         };
 
-        queue.enqueue(&[&self.local.tracked, &self.remote.tracked], |turn| {
+        queue.enqueue(&[&self.local.tracked, self.remote.tracked()], |turn| {
+            if let Action::Reduce(_) = self.action {
+                turn.mark_unrepeatable();
+            }
             let transfer = Transfer {
                 source,
                 destination,

@@ -6,6 +6,7 @@ mod endpoint;
 mod id;
 mod launch;
 mod layout;
+mod owner;
 mod peer;
 mod plan;
 mod reduction;

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::owner::Owner;
 use crate::device::Device;
 use crate::error::Result;
-use crate::memory::{Span, sealed};
+use crate::memory::{Region, Span, sealed};
 use crate::stream::Tracked;
 
-/// How a connection moves data. Both give the same results.
+/// How a connection moves data. The same calls work over both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
@@ -42,13 +43,35 @@ pub(super) struct Link {
     pub(super) route: Route,
     /// The endpoint's elements.
     pub(super) len: usize,
-    /// Where the owner has the endpoint mapped, if that is in this process.
-    pub(super) address: Option<u64>,
-    /// Whether it is a logical endpoint, so that pointer accesses need proxy fences.
-    pub(super) fenced: bool,
-    /// The endpoint itself, or this process's import of it.
-    pub(super) tracked: Arc<Tracked>,
+    pub(super) holds: Holds,
     pub(super) device: Device,
+}
+
+#[derive(Clone)]
+pub(super) enum Holds {
+    /// An endpoint of this process.
+    Owner(Arc<Owner>),
+    /// An id for another's.
+    Import(Arc<Tracked>),
+}
+
+impl Link {
+    /// The endpoint's memory, if it is in this process.
+    #[inline]
+    pub(super) fn region(&self) -> Option<&Region> {
+        match &self.holds {
+            Holds::Owner(owner) => Some(&owner.region),
+            Holds::Import(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn tracked(&self) -> &Tracked {
+        match &self.holds {
+            Holds::Owner(owner) => &owner.region.tracked,
+            Holds::Import(tracked) => tracked,
+        }
+    }
 }
 
 /// The far side of a put, get or reduce: a [`Peer`], a [`PeerSlice`], or a reference to one. The
@@ -132,8 +155,12 @@ impl<T: Pod> Peer<T> {
     /// Waits for this process's work on the endpoint, and gives up the connection. If nothing else
     /// holds the endpoint or the import, it is torn down, and an error in that is returned.
     pub fn close(self) -> Result<()> {
-        self.link.tracked.wait()?;
-        Arc::into_inner(self.link.tracked).map_or(Ok(()), Tracked::close)
+        let waited = self.link.tracked().wait();
+        let last = match self.link.holds {
+            Holds::Owner(owner) => Arc::into_inner(owner).map(|owner| owner.region.tracked),
+            Holds::Import(tracked) => Arc::into_inner(tracked),
+        };
+        waited.and(last.map_or(Ok(()), Tracked::close))
     }
 }
 

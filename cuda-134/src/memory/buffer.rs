@@ -92,7 +92,7 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// Waits for the work that uses it and frees it, returning the error that a drop would hide.
     pub fn close(self) -> Result<()> {
-        self.region.close()
+        self.region.tracked.close()
     }
 }
 

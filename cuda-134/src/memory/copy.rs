@@ -65,8 +65,8 @@ impl Stream {
         copy: impl FnOnce(&Turn<'_>) -> Result<()>,
     ) -> Result<()> {
         self.device().check_same(operation, memory.device())?;
-        // Waiting first reports a failure before anything is copied. It also keeps the driver,
-        // which may block in a copy of pageable memory, from doing so under the stream's lock.
+        // Waiting first reports a failure before anything is copied. And the driver may block in a
+        // copy of pageable memory: this way the stream's lock is held for the copy alone.
         self.synchronize()?;
         if memory.bytes() == 0 {
             return Ok(());

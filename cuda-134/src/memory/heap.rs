@@ -86,7 +86,7 @@ impl Heap {
         Ok(Region {
             address,
             fenced: false,
-            tracked: Arc::new(Tracked::new(device.driver(), allocation)),
+            tracked: Tracked::new(device.driver(), allocation),
             device: device.clone(),
         })
     }
@@ -111,31 +111,30 @@ impl Heap {
         &self,
         device: &Device,
         bytes: usize,
-        mut allocate: impl FnMut() -> Result<R>,
+        allocate: impl FnMut() -> Result<R>,
     ) -> Result<R> {
-        let reaper = device.driver().reaper();
-        reaper.reap();
-        match allocate() {
-            Err(error) if error.is(Code::OUT_OF_MEMORY) => {}
-            outcome => return outcome,
-        }
-        reaper.drain();
-        self.queue.wait()?;
-        // SAFETY: the pool is live.
-        unsafe {
-            self.pool
-                .primary()
-                .enter()?
-                .cuMemPoolTrimTo(self.pool.raw(), 0)
-        }?;
-        allocate().map_err(|error| {
-            if error.is(Code::OUT_OF_MEMORY) {
-                let device = device.ordinal();
-                ErrorKind::OutOfMemory { bytes, device }.into()
-            } else {
-                error
-            }
-        })
+        let trim = || {
+            self.queue.wait()?;
+            // SAFETY: the pool is live.
+            Ok(unsafe {
+                self.pool
+                    .primary()
+                    .enter()?
+                    .cuMemPoolTrimTo(self.pool.raw(), 0)
+            }?)
+        };
+        device
+            .driver()
+            .reaper()
+            .with_room(trim, allocate)
+            .map_err(|error| {
+                if error.is(Code::OUT_OF_MEMORY) {
+                    let device = device.ordinal();
+                    ErrorKind::OutOfMemory { bytes, device }.into()
+                } else {
+                    error
+                }
+            })
     }
 }
 

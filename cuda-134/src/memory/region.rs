@@ -1,7 +1,6 @@
 //! Untyped memory on one GPU, and the arithmetic of ranges within it.
 
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
 
 use crate::device::Device;
 use crate::error::{ErrorKind, Operation, Result};
@@ -12,8 +11,7 @@ pub(crate) struct Region {
     pub(crate) address: u64,
     /// Whether it is bound to a logical endpoint, so that pointer accesses need proxy fences.
     pub(crate) fenced: bool,
-    /// Shared with an endpoint's connections.
-    pub(crate) tracked: Arc<Tracked>,
+    pub(crate) tracked: Tracked,
     pub(crate) device: Device,
 }
 
@@ -32,17 +30,6 @@ impl Region {
             turn.release_to_fabric()?;
         }
         Ok(())
-    }
-
-    /// Waits for the work that uses it, and frees it.
-    pub(crate) fn close(self) -> Result<()> {
-        match Arc::try_unwrap(self.tracked) {
-            Ok(tracked) => tracked.close(),
-            Err(shared) => Err(ErrorKind::StillConnected {
-                connections: Arc::strong_count(&shared) - 1,
-            }
-            .into()),
-        }
     }
 }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use cuda_sys_134::{CUevent, CUevent_flags};
 
+use super::Stream;
 use super::queue::{create_event, is_ready};
-use super::{Status, Stream};
+use super::status::Status;
 use crate::context::Owned;
 use crate::device::Device;
-use crate::driver::lock;
+
 use crate::error::{ErrorKind, Operation, Result};
 
 /// The point that a stream had been queued up to. It completes when that work has finished.
@@ -51,7 +52,7 @@ impl Stream {
             // SAFETY: the event and the stream are live, and of one context.
             turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })
         })?;
-        let mut statuses = lock(&self.upstream).clone();
+        let mut statuses = self.queue.upstream.list();
         statuses.push(Arc::clone(&self.queue.status));
         Ok(Event {
             event,
@@ -71,7 +72,11 @@ impl Stream {
                 cuda.cuStreamWaitEvent(stream, event.event.raw(), 0)
             })
         })?;
-        self.follow(&event.statuses);
+        let others = event
+            .statuses
+            .iter()
+            .filter(|status| !Arc::ptr_eq(status, &self.queue.status));
+        self.queue.upstream.add(others);
         Ok(())
     }
 
@@ -87,7 +92,7 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Transfer`] if its stream has a failure that the stream has not reported yet,
+    /// [`ErrorKind::Upstream`] if its stream has a failure that the stream has not reported yet,
     /// even from after this event. Only the stream's own report lets it run transfers again.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {

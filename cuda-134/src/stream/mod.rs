@@ -6,14 +6,14 @@ mod status;
 mod tracked;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::device::Device;
-use crate::driver::{Timeline, lock};
+use crate::driver::Timeline;
 use crate::error::Result;
 pub use event::Event;
 pub(crate) use queue::{Queue, Turn};
-use status::Status;
+
 pub(crate) use status::StatusView;
 pub(crate) use tracked::{Resource, Tracked};
 
@@ -40,9 +40,6 @@ pub(crate) use tracked::{Resource, Tracked};
 /// ```
 pub struct Stream {
     queue: Arc<Queue>,
-    /// The streams that this one has waited for since the host last waited for it. Their failures
-    /// spoil its results too.
-    upstream: Mutex<Vec<Arc<Status>>>,
     device: Device,
 }
 
@@ -55,7 +52,7 @@ impl Device {
         self.driver().reaper().reap();
         Ok(Stream {
             queue: Queue::new(self.context()?)?,
-            upstream: Mutex::default(),
+
             device: self.clone(),
         })
     }
@@ -73,7 +70,8 @@ impl Stream {
     /// # Errors
     ///
     /// [`ErrorKind::Transfer`](crate::ErrorKind::Transfer) if the fabric failed a transfer on this
-    /// stream, or on one that it waited for and that has not reported the failure itself.
+    /// stream. [`ErrorKind::Upstream`](crate::ErrorKind::Upstream) while a stream that it waited for
+    /// has such a failure to report.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.finish(Queue::wait)
@@ -82,16 +80,12 @@ impl Stream {
     /// Waits with `wait`, frees what that made idle, and reports failures.
     pub(crate) fn finish(&self, wait: impl FnOnce(&Queue) -> Result<()>) -> Result<()> {
         // Taken first: what another thread adds during the wait may not have finished after it.
-        let upstream = std::mem::take(&mut *lock(&self.upstream));
-        if let Err(error) = wait(&self.queue) {
-            self.follow(&upstream);
-            return Err(error);
-        }
+        let upstream = self.queue.upstream.take();
+        let number = self.queue.submitted();
+        wait(&self.queue).inspect_err(|_| self.queue.upstream.add(&upstream))?;
         self.device.driver().reaper().reap();
-        let own = self.queue.status.report();
-        upstream
-            .iter()
-            .fold(own, |outcome, status| outcome.and(status.peek()))
+        let own = self.queue.report(number);
+        own.and(self.queue.upstream.check(&upstream))
     }
 
     /// Whether all work queued so far has finished. It neither blocks nor reports a failed transfer.
@@ -102,24 +96,15 @@ impl Stream {
 
     /// Waits for its work and destroys it, returning the failure that a drop would hide.
     pub fn close(self) -> Result<()> {
-        self.synchronize()
+        self.synchronize()?;
+        let queue = Arc::clone(&self.queue);
+        drop(self);
+        Arc::into_inner(queue).map_or(Ok(()), |mut queue| queue.close())
     }
 
     #[inline]
     pub(crate) fn queue(&self) -> &Arc<Queue> {
         &self.queue
-    }
-
-    fn follow(&self, statuses: &[Arc<Status>]) {
-        let mut upstream = lock(&self.upstream);
-        // A stream that is gone without a failure can have none to come.
-        upstream.retain(|status| Arc::strong_count(status) > 1 || status.peek().is_err());
-        for status in statuses {
-            let known = upstream.iter().chain([&self.queue.status]);
-            if !{ known }.any(|known| Arc::ptr_eq(known, status)) {
-                upstream.push(Arc::clone(status));
-            }
-        }
     }
 }
 

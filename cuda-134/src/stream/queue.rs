@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CUstream_flags, CallError};
 
-use super::status::{Status, StatusView};
+use super::status::{Status, StatusView, Upstream};
 use super::tracked::Tracked;
 use crate::context::{Builtin, Context, Owned, Shape};
 use crate::driver::{Timeline, lock};
@@ -24,10 +24,15 @@ pub(crate) struct Queue {
     submitted: AtomicU64,
     /// The number of the last operation known to have finished.
     completed: AtomicU64,
+    /// The number of the last operation that would do harm if it were repeated.
+    unrepeatable: AtomicU64,
+    /// The number up to which failures have been looked for.
+    checked: AtomicU64,
     /// An event, and the number that it follows. It lets a stream that is never idle free memory.
     checkpoint: Mutex<Checkpoint>,
     stream: Owned<CUstream>,
     pub(super) status: Arc<Status>,
+    pub(super) upstream: Upstream,
     pub(crate) context: Arc<Context>,
 }
 
@@ -39,6 +44,7 @@ struct Checkpoint {
 /// The right to queue one operation's calls.
 pub(crate) struct Turn<'a> {
     queue: &'a Queue,
+    number: u64,
 }
 
 impl Queue {
@@ -56,6 +62,9 @@ impl Queue {
             order: Mutex::new(()),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
+            unrepeatable: AtomicU64::new(0),
+            checked: AtomicU64::new(0),
+            upstream: Upstream::default(),
             checkpoint: Mutex::new(Checkpoint { event, follows: 0 }),
             stream,
             status: Arc::new(Status::new(&context)?),
@@ -75,7 +84,10 @@ impl Queue {
         for operand in operands {
             operand.note(self, number);
         }
-        let outcome = calls(&Turn { queue: self });
+        let outcome = calls(&Turn {
+            queue: self,
+            number,
+        });
         // After a failure too, since an earlier call of the same operation may have been queued.
         self.submitted.store(number, Ordering::Release);
         outcome
@@ -87,7 +99,10 @@ impl Queue {
 
     /// Whether operation `number` has finished. It never blocks.
     pub(super) fn has_finished(&self, number: u64) -> bool {
-        self.completed.load(Ordering::Acquire) >= number || self.poll() >= number
+        if self.reached() < number {
+            self.poll();
+        }
+        self.reached() >= number
     }
 
     /// Whether all work has finished, as the driver says now.
@@ -115,6 +130,18 @@ impl Queue {
         })
     }
 
+    /// Reports a failure of this stream's own, after a wait for the operations up to `number`.
+    pub(super) fn report(&self, number: u64) -> Result<()> {
+        let checked = self.checked.fetch_max(number, Ordering::Relaxed);
+        self.status
+            .report(self.unrepeatable.load(Ordering::Relaxed) <= checked)
+    }
+
+    /// Destroys an idle stream as its drop would, and says what went wrong.
+    pub(super) fn close(&mut self) -> Result<()> {
+        self.stream.close()
+    }
+
     fn advance_checkpoint(&self) -> Result<()> {
         // Whoever holds the lock is doing the same work.
         let Ok(mut checkpoint) = self.checkpoint.try_lock() else {
@@ -122,7 +149,7 @@ impl Queue {
         };
         let cuda = self.context.primary.enter()?;
         let event = checkpoint.event.raw();
-        if checkpoint.follows > self.completed.load(Ordering::Acquire) {
+        if checkpoint.follows > self.reached() {
             // SAFETY: the event is live.
             if !is_ready(unsafe { cuda.cuEventQuery(event) })? {
                 return Ok(());
@@ -140,15 +167,22 @@ impl Queue {
     }
 }
 
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.status.retire();
+    }
+}
+
 impl Timeline for Queue {
-    fn poll(&self) -> u64 {
+    fn reached(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
+    }
+
+    fn poll(&self) {
         // An error proves nothing finished, so it only leaves the count where it was.
-        if self.completed.load(Ordering::Acquire) < self.submitted()
-            && matches!(self.query(), Ok(false))
-        {
+        if self.reached() < self.submitted() && matches!(self.query(), Ok(false)) {
             let _ = self.advance_checkpoint();
         }
-        self.completed.load(Ordering::Acquire)
     }
 
     fn wait(&self) -> Result<()> {
@@ -169,6 +203,14 @@ impl Turn<'_> {
     ) -> Result<()> {
         let cuda = self.queue.context.primary.enter()?;
         Ok(calls(&cuda, self.queue.stream.raw())?)
+    }
+
+    /// Notes that this operation must not be run twice, so that no failure calls for a retry.
+    #[inline]
+    pub(crate) fn mark_unrepeatable(&self) {
+        self.queue
+            .unrepeatable
+            .store(self.number, Ordering::Relaxed);
     }
 
     #[inline]

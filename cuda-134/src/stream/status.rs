@@ -4,14 +4,19 @@
 //! word, and one that finds its own epoch there does nothing. Reporting the failure starts a new
 //! epoch. `Status` in the device header is the other half.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::mem;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use crate::context::{Context, Word};
+use crate::driver::lock;
 use crate::error::{ErrorKind, Operation, Result};
 
 pub(crate) struct Status {
     word: Word,
     epoch: AtomicU64,
+    /// Set when the stream is gone, so that nothing more can fail or be reported.
+    retired: AtomicBool,
     device: usize,
 }
 
@@ -29,6 +34,7 @@ impl Status {
             word: context.words.take()?,
             // A fresh word reads as epoch 0.
             epoch: AtomicU64::new(1),
+            retired: AtomicBool::new(false),
             device: context.ordinal,
         })
     }
@@ -41,37 +47,96 @@ impl Status {
         }
     }
 
-    /// Fails if there is a failure that the stream has not reported yet, and leaves it so.
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Ordering::Release);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    /// For those who depend on the stream: fails while it has a failure to report.
     pub(super) fn peek(&self) -> Result<()> {
-        self.read().1
+        match self.read() {
+            None => Ok(()),
+            Some(Failure { operation, .. }) => {
+                let device = self.device;
+                Err(ErrorKind::Upstream { operation, device }.into())
+            }
+        }
     }
 
     /// Reports a failure, after which newly queued kernels run again.
-    pub(super) fn report(&self) -> Result<()> {
-        let (epoch, outcome) = self.read();
-        if outcome.is_err() {
-            self.epoch.fetch_max(epoch + 1, Ordering::Relaxed);
+    pub(super) fn report(&self, repeatable: bool) -> Result<()> {
+        let Some(failure) = self.read() else {
+            return Ok(());
+        };
+        self.epoch.fetch_max(failure.epoch + 1, Ordering::Relaxed);
+        Err(ErrorKind::Transfer {
+            operation: failure.operation,
+            device: self.device,
+            report: failure.report,
+            repeatable,
         }
-        outcome
+        .into())
     }
 
-    fn read(&self) -> (u64, Result<()>) {
+    fn read(&self) -> Option<Failure> {
         let epoch = self.epoch.load(Ordering::Relaxed);
         let word = self.word.host().load(Ordering::Acquire);
-        if word >> 16 != epoch {
-            return (epoch, Ok(()));
-        }
         let [report, failure, ..] = word.to_le_bytes();
         let operation = match failure {
             1 => Operation::Put,
             2 => Operation::Get,
             _ => Operation::Reduce,
         };
-        let kind = ErrorKind::Transfer {
+        (word >> 16 == epoch).then_some(Failure {
+            epoch,
             operation,
-            device: self.device,
             report,
-        };
-        (epoch, Err(kind.into()))
+        })
+    }
+}
+
+struct Failure {
+    epoch: u64,
+    operation: Operation,
+    report: u8,
+}
+
+/// The streams that one stream has waited for. Their failures spoil its results too.
+#[derive(Default)]
+pub(super) struct Upstream(Mutex<Vec<Arc<Status>>>);
+
+impl Upstream {
+    pub(super) fn add<'a>(&self, statuses: impl IntoIterator<Item = &'a Arc<Status>>) {
+        let mut known = lock(&self.0);
+        known.retain(|status| !status.is_retired() || status.peek().is_err());
+        for status in statuses {
+            if !known.iter().any(|known| Arc::ptr_eq(known, status)) {
+                known.push(Arc::clone(status));
+            }
+        }
+    }
+
+    pub(super) fn list(&self) -> Vec<Arc<Status>> {
+        lock(&self.0).clone()
+    }
+
+    pub(super) fn take(&self) -> Vec<Arc<Status>> {
+        mem::take(&mut lock(&self.0))
+    }
+
+    /// Checks the `finished` streams. One that has failed is kept for as long as it can report that.
+    pub(super) fn check(&self, finished: &[Arc<Status>]) -> Result<()> {
+        let outcome = finished.iter().try_for_each(|status| status.peek());
+        if outcome.is_err() {
+            self.add(
+                finished
+                    .iter()
+                    .filter(|status| status.peek().is_err() && !status.is_retired()),
+            );
+        }
+        outcome
     }
 }

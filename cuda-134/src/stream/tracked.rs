@@ -91,18 +91,28 @@ impl Tracked {
         })
     }
 
-    /// Waits for the work that uses it.
+    /// Waits for the work that uses it, and gives any failure that those streams have to report.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.busy().try_for_each(|queue| queue.wait())
+        self.busy().try_for_each(|queue| queue.wait())?;
+        self.check()
     }
 
-    /// Waits for the work that uses it, and frees it. After a failed wait it is parked instead.
+    fn check(&self) -> Result<()> {
+        self.entries()
+            .filter_map(|entry| lock(&entry.queue).upgrade())
+            .try_for_each(|queue| queue.status.peek())
+    }
+
+    /// As [`wait`](Self::wait), and frees it. After a failed wait it is parked instead.
     pub(crate) fn close(mut self) -> Result<()> {
-        self.wait()?;
+        self.busy().try_for_each(|queue| queue.wait())?;
+        let checked = self.check();
         self.driver.reaper().reap();
-        self.resource
+        let closed = self
+            .resource
             .take()
-            .map_or(Ok(()), |mut resource| resource.close())
+            .map_or(Ok(()), |mut resource| resource.close());
+        checked.and(closed)
     }
 }
 

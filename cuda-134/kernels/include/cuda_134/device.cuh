@@ -33,8 +33,10 @@ CUDA_134_INLINE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// The same, for global memory as well.
-CUDA_134_INLINE void fence_async() { asm volatile("fence.proxy.async;" ::: "memory"); }
+// The same for global memory. Both together are cheaper than the unqualified fence.
+CUDA_134_INLINE void fence_async_global() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
 
 // Why a stream stopped. The host's `stream::status` has the same numbers.
 enum class Failure : u32 { Put = 1, Get = 2, Reduce = 3 };
