@@ -38,6 +38,6 @@ mod ptx;
 mod simulator;
 
 pub use error::Error;
-pub use machine::Machine;
-pub use model::log::Violation;
+pub use machine::{Machine, MemoryMode};
+pub use model::{log::Violation, pages::PageLocation};
 pub use simulator::{Pause, Process, Simulator};

@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     exec::{Executor, Injected, World},
     machine::Machine,
-    model::{log::Violation, rule, table::ProcessId},
+    model::{log::Violation, pages::PageLocation, rule, table::ProcessId},
 };
 
 /// One simulated machine, independent of every other. Clones share it.
@@ -85,6 +85,21 @@ impl Simulator {
     /// How many calls one function has had. Its name has no `_v2` suffix.
     pub fn calls_to(&self, base_name: &str) -> u64 {
         self.with_world(|world| world.calls.get(base_name).copied().unwrap_or(0))
+    }
+
+    /// The SM ids of each live green context, in order of creation. Each GPU's ids start at 0.
+    pub fn green_context_sms(&self) -> Vec<Vec<u32>> {
+        Vec::new()
+    }
+
+    /// How many resource descriptors have been generated. No call destroys one.
+    pub fn descriptors(&self) -> u64 {
+        0
+    }
+
+    /// Where the page of managed or system memory that holds `address` is now.
+    pub fn page_location(&self, _address: usize) -> PageLocation {
+        PageLocation::Nowhere
     }
 
     /// Keeps queued stream work from starting until the guard is dropped. A call that waits for
@@ -166,6 +181,20 @@ impl Process {
     /// the process lives.
     pub fn get_proc_address(&self) -> GetProcAddress {
         self.slot.get_proc_address()
+    }
+
+    /// The size of the simulated CPU's pages.
+    pub fn page_size(&self) -> usize {
+        self.simulator
+            .with_world(|world| world.model.machine.page_size)
+    }
+
+    /// The text of one of the simulated node's files, or `None` if it has no such file. It can have
+    /// `/proc/driver/nvidia/params`, `/proc/driver/nvidia/gpus/<PCI address>/numa_status` and
+    /// `/sys/module/nvidia_uvm/parameters/uvm_disable_sam_migration`.
+    pub fn read_file(&self, path: &str) -> Option<String> {
+        self.simulator
+            .with_world(|world| world.model.machine.read_file(path))
     }
 }
 

@@ -23,6 +23,21 @@ pub(super) fn count(call: &mut Call, count: Out<i32>) -> Outcome {
 
 /// # Safety
 ///
+/// `buffer` must be null, or have room for `capacity` bytes.
+unsafe fn give_text(buffer: *mut c_char, capacity: i32, text: &str) -> Outcome {
+    let buffer = non_null(buffer, "the buffer")?.cast();
+    ensure!(
+        capacity > 0,
+        rule::BAD_ARGUMENT,
+        "the buffer has room for {capacity} bytes"
+    );
+    // SAFETY: the caller vouches for the buffer.
+    unsafe { store_text(buffer, capacity as usize, text) };
+    Ok(())
+}
+
+/// # Safety
+///
 /// `name` must be null, or have room for `capacity` bytes.
 pub(super) unsafe fn name(
     call: &mut Call,
@@ -30,17 +45,25 @@ pub(super) unsafe fn name(
     capacity: i32,
     device: CUdevice,
 ) -> Outcome {
-    let buffer = non_null(name, "name")?.cast();
-    ensure!(
-        capacity > 0,
-        rule::BAD_ARGUMENT,
-        "the buffer has room for {capacity} bytes"
-    );
     call.world.model.gpu(device)?;
-    let name = format!("Simulated {}", call.world.model.machine.hardware.product);
+    let text = format!("Simulated {}", call.world.model.machine.hardware.product);
     // SAFETY: the caller vouches for the buffer.
-    unsafe { store_text(buffer, capacity as usize, &name) };
-    Ok(())
+    unsafe { give_text(name, capacity, &text) }
+}
+
+/// # Safety
+///
+/// `address` must be null, or have room for `capacity` bytes.
+pub(super) unsafe fn pci_address(
+    call: &mut Call,
+    address: *mut c_char,
+    capacity: i32,
+    device: CUdevice,
+) -> Outcome {
+    let model = &call.world.model;
+    let text = model.machine.pci_address(model.gpu(device)?);
+    // SAFETY: the caller vouches for the buffer.
+    unsafe { give_text(address, capacity, &text) }
 }
 
 pub(super) fn uuid(call: &mut Call, uuid: Out<CUuuid>, device: CUdevice) -> Outcome {

@@ -83,6 +83,8 @@ entry_points! {
     Plain cuDeviceGet(device: *mut CUdevice, ordinal: i32) => device::get;
     Plain cuDeviceGetCount(count: *mut i32) => device::count;
     Plain cuDeviceGetName(name: *mut c_char, capacity: i32, device: CUdevice) => device::name;
+    Plain cuDeviceGetPCIBusId(address: *mut c_char, capacity: i32, device: CUdevice)
+        => device::pci_address;
     Plain cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice) => device::uuid;
     Plain cuDeviceTotalMem(bytes: *mut usize, device: CUdevice) => device::total_memory;
     Plain cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice)

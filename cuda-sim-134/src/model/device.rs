@@ -70,14 +70,31 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => hardware.sm_count,
             Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => hardware.sm / 10,
             Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => hardware.sm % 10,
-            Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => gpu as u32,
+            Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => machine.pci_bus(gpu).into(),
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => machine.host_node(gpu) as u32,
             Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS => machine.concurrent_kernels.into(),
-            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => hardware.coherent.into(),
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => {
+                machine.is_coherent().into()
+            }
+            Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED => machine.integrated.into(),
+            Attribute::CU_DEVICE_ATTRIBUTE_NUMA_CONFIG => machine.gpu_node(gpu).is_some().into(),
+            Attribute::CU_DEVICE_ATTRIBUTE_NUMA_ID => {
+                return Some(machine.gpu_node(gpu).map_or(-1, |node| node as i32));
+            }
+            Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
+                machine.concurrent_managed_access.into()
+            }
+            Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS => {
+                machine.pageable_memory_access.into()
+            }
+            Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES => {
+                (machine.pageable_memory_access && machine.is_coherent()).into()
+            }
             Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES => HANDLE_TYPES,
 
             Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
             | Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
+            | Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
             | Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
@@ -86,21 +103,15 @@ impl Model {
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED => 1,
 
             Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
-            | Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED
             | Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
             | Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID
             | Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID
             | Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED
-            | Attribute::CU_DEVICE_ATTRIBUTE_NUMA_CONFIG
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_HANDLE_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_KMT_HANDLE_SUPPORTED => 0,
 
             // The hardware has these, but the simulator does not.
-            Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
-            | Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
-            | Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
-            | Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES
-            | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
+            Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED => 0,
             Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_MULTICAST_SUPPORTED => since(13030, 0)?,
@@ -117,10 +128,10 @@ impl Model {
                 since(13040, endpoints.into())?
             }
             Attribute::CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_COUNT => {
-                since(13040, hardware.locality_domains)?
+                since(13040, machine.locality_domains)?
             }
             Attribute::CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT => {
-                since(13040, machine.domain_sms)?
+                since(13040, machine.sms_per_domain())?
             }
             _ => return None,
         };

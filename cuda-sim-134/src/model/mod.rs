@@ -10,6 +10,7 @@ pub(crate) mod endpoint;
 pub(crate) mod ids;
 pub(crate) mod log;
 pub(crate) mod memory;
+pub(crate) mod pages;
 pub(crate) mod pinned;
 mod pool;
 pub(crate) mod rule;

@@ -49,12 +49,7 @@ impl Model {
         alignment: u64,
         hint: u64,
     ) -> Outcome<u64> {
-        // Grace runs with 64 KiB pages.
-        let host_page = if self.machine.hardware.coherent {
-            64 << 10
-        } else {
-            4 << 10
-        };
+        let host_page = self.machine.page_size as u64;
         let granularity = self.machine.granularity;
         ensure!(size > 0, rule::BAD_ARGUMENT, "the size is 0");
         ensure!(

@@ -1,6 +1,9 @@
 //! The description of a machine: a preset, and the settings that vary it.
 
-use std::{env, fmt, str::FromStr};
+mod check;
+mod files;
+
+use std::{fmt, str::FromStr};
 
 use cuda_sys_134::Version;
 
@@ -17,10 +20,23 @@ pub(crate) struct Hardware {
     /// The compute capability, as ten times the major number plus the minor one.
     pub(crate) sm: u32,
     pub(crate) sm_count: u32,
-    pub(crate) locality_domains: u32,
+    /// The SMs that belong to no locality domain, where there are several.
+    spare_sms: u32,
     pub(crate) gpus_per_cpu: usize,
     /// Whether CPU and GPU share page tables, as they do on Grace and Vera.
-    pub(crate) coherent: bool,
+    coherent: bool,
+}
+
+/// How the memory of a node's GPUs relates to that of its CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryMode {
+    /// Each GPU's memory is a NUMA node, to which system memory can move.
+    Numa,
+    /// The link is coherent, but the driver keeps the GPUs' memory: system memory never moves.
+    Cdmm,
+    /// The GPUs are on PCIe, and reach system memory only through HMM.
+    NotCoherent,
 }
 
 /// A machine to simulate.
@@ -45,7 +61,9 @@ pub struct Machine {
     cliques: Option<Vec<u32>>,
     pub(crate) gpu_memory: u64,
     pub(crate) granularity: u64,
-    pub(crate) domain_sms: u32,
+    localized_granularity: Option<u64>,
+    pub(crate) locality_domains: u32,
+    domain_sms: Option<u32>,
     peer_access: bool,
     pub(crate) peer_atomics: bool,
     logical_endpoints: bool,
@@ -62,6 +80,19 @@ pub struct Machine {
     pub(crate) concurrent_kernels: bool,
     pub(crate) strict_context: bool,
     pub(crate) implicit_sync: bool,
+    pub(crate) split_error: u32,
+    pub(crate) foreign_events_on_green_streams: bool,
+    pub(crate) green_destroy_waits: bool,
+    memory_mode: Option<MemoryMode>,
+    pub(crate) page_size: usize,
+    pub(crate) concurrent_managed_access: bool,
+    pub(crate) pageable_memory_access: bool,
+    pub(crate) integrated: bool,
+    sam_migration: Option<bool>,
+    pub(crate) host_numa_residency: bool,
+    pub(crate) residency_needs_context: bool,
+    pub(crate) residency_needs_alignment: bool,
+    pub(crate) residency_call_works: bool,
 }
 
 /// Defines by-value builders that store their argument in the field of the same name.
@@ -84,7 +115,7 @@ impl Machine {
                 product: "GB200",
                 sm: 100,
                 sm_count: 152,
-                locality_domains: 2,
+                spare_sms: 8,
                 gpus_per_cpu: 2,
                 coherent: true,
             },
@@ -95,7 +126,9 @@ impl Machine {
             cliques: None,
             gpu_memory: 184 * GIB,
             granularity: 2 * MIB,
-            domain_sms: 72,
+            localized_granularity: None,
+            locality_domains: 2,
+            domain_sms: None,
             peer_access: true,
             peer_atomics: true,
             logical_endpoints: true,
@@ -112,6 +145,19 @@ impl Machine {
             concurrent_kernels: true,
             strict_context: true,
             implicit_sync: false,
+            split_error: 915,
+            foreign_events_on_green_streams: false,
+            green_destroy_waits: false,
+            memory_mode: None,
+            page_size: 65536,
+            concurrent_managed_access: true,
+            pageable_memory_access: true,
+            integrated: false,
+            sam_migration: None,
+            host_numa_residency: false,
+            residency_needs_context: true,
+            residency_needs_alignment: false,
+            residency_call_works: true,
         }
     }
 
@@ -123,13 +169,13 @@ impl Machine {
                 product: "GH200",
                 sm: 90,
                 sm_count: 132,
-                locality_domains: 1,
+                spare_sms: 4,
                 gpus_per_cpu: 1,
                 coherent: true,
             },
             imex: false,
             gpu_memory: 96 * GIB,
-            domain_sms: 132,
+            locality_domains: 1,
             ..Self::gb200()
         }
     }
@@ -147,6 +193,7 @@ impl Machine {
             },
             gpus: 8,
             gpu_memory: 80 * GIB,
+            page_size: 4096,
             ..hopper
         }
     }
@@ -160,37 +207,12 @@ impl Machine {
                 product: "VR200",
                 sm: 107,
                 sm_count: 212,
+                spare_sms: 12,
                 ..blackwell.hardware
             },
             gpu_memory: 288 * GIB,
-            domain_sms: 100,
             ..blackwell
         }
-    }
-
-    /// The machine that `CUDA_SIM_134_MACHINE`, `CUDA_SIM_134_GPUS`, `CUDA_SIM_134_DRIVER` and
-    /// `CUDA_SIM_134_SEED` describe. One that is unset or empty keeps its default.
-    ///
-    /// # Errors
-    ///
-    /// If a variable holds a value that no machine can have.
-    pub fn from_env() -> Result<Self, Error> {
-        Self::from_variables(|name| Some(env::var_os(name)?.to_string_lossy().into_owned()))
-    }
-
-    fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let mut machine: Self =
-            variable(&lookup, "CUDA_SIM_134_MACHINE", PRESETS, |_| true)?.unwrap_or_default();
-        if let Some(gpus) = variable(&lookup, "CUDA_SIM_134_GPUS", GPU_COUNTS, is_gpu_count)? {
-            machine.gpus = gpus;
-        }
-        if let Some(driver) = variable(&lookup, "CUDA_SIM_134_DRIVER", DRIVERS, is_driver)? {
-            machine.driver = driver;
-        }
-        if let Some(seed) = variable(&lookup, "CUDA_SIM_134_SEED", SEEDS, |_| true)? {
-            machine.seed = seed;
-        }
-        Ok(machine)
     }
 
     settings! {
@@ -206,7 +228,13 @@ impl Machine {
         gpu_memory: u64;
         /// The granularity of `cuMemCreate` and `cuMemMap`: a power of two, 2 MiB by default.
         granularity: u64;
-        /// The SMs in each locality domain (attribute 157).
+        /// The granularity of `cuMemCreate` in a locality domain: a power of two, no less than the
+        /// plain granularity, which is its default.
+        localized_granularity: u64;
+        /// The locality domains of each GPU (attribute 149), from 1 to 8.
+        locality_domains: u32;
+        /// The SMs in each locality domain (attribute 157): an even number. A GPU's only domain has
+        /// all of its SMs, whatever this says.
         domain_sms: u32;
         /// Whether the GPUs of a clique can map each other's memory. On by default.
         peer_access: bool;
@@ -244,6 +272,40 @@ impl Machine {
         /// Whether the calls that may synchronise do so: frees, kernel loads, library unloads, the
         /// last release of a context, and copies of pageable memory. Off by default.
         implicit_sync: bool;
+        /// The code for a split that names no domain, or more SMs than the domain has: 1, or by
+        /// default 915.
+        split_error: u32;
+        /// Whether an event of a primary context may be recorded on a stream of one of its green
+        /// contexts. Off by default.
+        foreign_events_on_green_streams: bool;
+        /// Whether `cuGreenCtxDestroy` waits for the context's queued work. Off by default.
+        green_destroy_waits: bool;
+        /// The node's memory mode. By default `h100` is not coherent, and the other presets are in
+        /// CDMM from driver 13.4 and in NUMA mode before.
+        memory_mode: MemoryMode;
+        /// The size of the simulated CPU's pages, whatever the real host's is: 4096 (the default
+        /// on `h100`) or 65536.
+        page_size: usize;
+        /// Whether the CPU may use managed memory while kernels run (attribute 89). On by default.
+        concurrent_managed_access: bool;
+        /// Whether kernels can use system memory (attribute 88). On by default.
+        pageable_memory_access: bool;
+        /// Whether the GPUs have no memory but the CPU's (attribute 18). Off by default.
+        integrated: bool;
+        /// Whether system memory can move to a GPU: the inverse of `uvm_disable_sam_migration`. By
+        /// default it can in NUMA mode, and on PCIe before driver 13.4. Under CDMM it never does.
+        sam_migration: bool;
+        /// Whether `cuMemGetLocationInfo` gives host pages as `HOST_NUMA`, not as `HOST`. Off by
+        /// default.
+        host_numa_residency: bool;
+        /// Whether `cuMemGetLocationInfo` needs a current context. On by default.
+        residency_needs_context: bool;
+        /// Whether `cuMemGetLocationInfo` refuses a range or a granularity that is not whole pages.
+        /// Off by default.
+        residency_needs_alignment: bool;
+        /// Whether the kernel module can answer `cuMemGetLocationInfo`. If not, as under a
+        /// compatibility package, the function resolves and gives `NOT_SUPPORTED`. On by default.
+        residency_call_works: bool;
     }
 
     /// The NVLink clique of each GPU, in order. By default all are in one.
@@ -270,99 +332,62 @@ impl Machine {
         gpu / self.hardware.gpus_per_cpu
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
-        check("gpus", &self.gpus, GPU_COUNTS, is_gpu_count)?;
-        check("driver", &self.driver, DRIVERS, is_driver)?;
-        if let Some(ids) = &self.cliques {
-            check("cliques", ids, "one id for each GPU", |ids| {
-                ids.len() == self.gpus
-            })?;
-        }
-        check(
-            "gpu_memory",
-            &self.gpu_memory,
-            "from 1 byte to 64 TiB",
-            |bytes| (1..=65536 * GIB).contains(bytes),
-        )?;
-        check(
-            "granularity",
-            &self.granularity,
-            "a power of two from 4 KiB to 1 GiB",
-            |bytes| bytes.is_power_of_two() && (4096..=GIB).contains(bytes),
-        )?;
-        let hardware = self.hardware;
-        check(
-            "domain_sms",
-            &self.domain_sms,
-            "from 1 to an equal share of the SMs",
-            |sms| (1..=hardware.sm_count / hardware.locality_domains).contains(sms),
-        )?;
-        check(
-            "bind_alignment",
-            &self.bind_alignment,
-            "a positive multiple of 256",
-            |&bytes| bytes > 0 && bytes.is_multiple_of(256),
-        )?;
-        check(
-            "max_endpoint_size",
-            &self.max_endpoint_size,
-            "from 1 to 2^62",
-            |bytes| (1..=1 << 62).contains(bytes),
-        )?;
-        check("endpoint_ids", &self.endpoint_ids, "at most 2^20", |&ids| {
-            ids <= 1 << 20
-        })?;
-        if let Some(blocks) = &self.resident_blocks {
-            check("resident_blocks", blocks, "at least 1", |&blocks| {
-                blocks > 0
-            })?;
-        }
-        Ok(())
+    pub(crate) fn host_nodes(&self) -> usize {
+        self.gpus.div_ceil(self.hardware.gpus_per_cpu)
     }
-}
 
-const PRESETS: &str = "gb200, gh200, h100 or rubin";
-const GPU_COUNTS: &str = "a number from 0 to 256";
-const DRIVERS: &str = "a CUDA version from 12000 on, written like 13040";
-const SEEDS: &str = "an unsigned 64-bit number";
-
-fn is_gpu_count(gpus: &usize) -> bool {
-    *gpus <= 256
-}
-
-fn is_driver(version: &i32) -> bool {
-    (12000..100_000).contains(version) && version % 10 == 0
-}
-
-fn check<T: fmt::Debug>(
-    name: &'static str,
-    value: &T,
-    expected: &'static str,
-    is_valid: impl Fn(&T) -> bool,
-) -> Result<(), Error> {
-    if is_valid(value) {
-        return Ok(());
+    /// The NUMA node that a GPU's memory is, if it is one. The kernel sets eight aside for each.
+    pub(crate) fn gpu_node(&self, gpu: usize) -> Option<usize> {
+        (self.mode() == MemoryMode::Numa && !self.integrated).then(|| self.host_nodes() + 8 * gpu)
     }
-    let value = format!("{value:?}");
-    Err(Error::Setting {
-        name,
-        value,
-        expected,
-    })
-}
 
-fn variable<T: FromStr>(
-    lookup: impl Fn(&str) -> Option<String>,
-    name: &'static str,
-    expected: &'static str,
-    is_valid: impl Fn(&T) -> bool,
-) -> Result<Option<T>, Error> {
-    let Some(text) = lookup(name).filter(|text| !text.is_empty()) else {
-        return Ok(None);
-    };
-    let value = text.trim().parse().ok().filter(is_valid);
-    check(name, &text, expected, |_| value.is_some())?;
-    Ok(value)
+    pub(crate) fn pci_address(&self, gpu: usize) -> String {
+        format!("0000:{:02X}:00.0", self.pci_bus(gpu))
+    }
+
+    /// Every GPU has its own, and the first few have a letter, whose case matters in a path.
+    pub(crate) fn pci_bus(&self, gpu: usize) -> u8 {
+        (gpu as u8).wrapping_add(0x1a)
+    }
+
+    pub(crate) fn sms_per_domain(&self) -> u32 {
+        let (hardware, domains) = (self.hardware, self.locality_domains);
+        let even_share = (hardware.sm_count - hardware.spare_sms) / domains / 2 * 2;
+        match domains {
+            1 => hardware.sm_count,
+            _ => self.domain_sms.unwrap_or(even_share),
+        }
+    }
+
+    /// The granularity of physical memory that is in a locality domain, or is not.
+    pub(crate) fn granularity_of(&self, localized: bool) -> u64 {
+        let own = self.localized_granularity.filter(|_| localized);
+        own.unwrap_or(self.granularity)
+    }
+
+    pub(crate) fn mode(&self) -> MemoryMode {
+        self.memory_mode.unwrap_or(match self.hardware.coherent {
+            false => MemoryMode::NotCoherent,
+            true if self.driver >= 13040 => MemoryMode::Cdmm,
+            true => MemoryMode::Numa,
+        })
+    }
+
+    pub(crate) fn is_coherent(&self) -> bool {
+        self.mode() != MemoryMode::NotCoherent
+    }
+
+    fn allows_sam_migration(&self) -> bool {
+        self.sam_migration.unwrap_or(match self.mode() {
+            MemoryMode::Numa => true,
+            MemoryMode::Cdmm => false,
+            MemoryMode::NotCoherent => self.driver < 13040,
+        })
+    }
+
+    pub(crate) fn system_memory_migrates(&self) -> bool {
+        self.allows_sam_migration() && self.mode() != MemoryMode::Cdmm
+    }
 }
 
 impl Default for Machine {
@@ -390,48 +415,5 @@ impl fmt::Display for Machine {
         let (preset, gpus, driver) = (self.hardware.preset, self.gpus, Version(self.driver));
         let plural = if gpus == 1 { "" } else { "s" };
         write!(f, "{preset} ({gpus} GPU{plural}, driver {driver})")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn with(variables: &[(&str, &str)]) -> Result<Machine, Error> {
-        Machine::from_variables(|name| {
-            let suffix = name.strip_prefix("CUDA_SIM_134_")?;
-            let (_, value) = variables.iter().find(|(key, _)| *key == suffix)?;
-            Some((*value).to_owned())
-        })
-    }
-
-    #[test]
-    fn variables_choose_the_machine() {
-        assert_eq!(with(&[("GPUS", "")]), Ok(Machine::gb200()));
-        assert_eq!(
-            with(&[
-                ("MACHINE", "GH200"),
-                ("GPUS", "2"),
-                ("DRIVER", "13000"),
-                ("SEED", "7")
-            ]),
-            Ok(Machine::gh200().gpus(2).driver(13000).seed(7))
-        );
-    }
-
-    #[test]
-    fn a_bad_variable_is_named_with_its_value() {
-        for bad in [
-            ("MACHINE", "a100"),
-            ("GPUS", "257"),
-            ("DRIVER", "13.4"),
-            ("SEED", "-1"),
-        ] {
-            let message = with(&[bad]).unwrap_err().to_string();
-            assert!(
-                message.contains(bad.0) && message.contains(bad.1),
-                "{message}"
-            );
-        }
     }
 }
