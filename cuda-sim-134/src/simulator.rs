@@ -89,12 +89,17 @@ impl Simulator {
 
     /// The SM ids of each live green context, in order of creation. Each GPU's ids start at 0.
     pub fn green_context_sms(&self) -> Vec<Vec<u32>> {
-        Vec::new()
+        self.with_world(|world| {
+            let greens = world.model.greens.values();
+            greens
+                .map(|green| green.resources.sms.sms.iter().copied().collect())
+                .collect()
+        })
     }
 
     /// How many resource descriptors have been generated. No call destroys one.
     pub fn descriptors(&self) -> u64 {
-        0
+        self.with_world(|world| world.model.descriptors_generated)
     }
 
     /// Where the page of managed or system memory that holds `address` is now.

@@ -91,6 +91,13 @@ impl<T: Copy> Argument<*const T> for In<T> {
     }
 }
 
+impl<T: Copy> Argument<*mut T> for In<T> {
+    unsafe fn convert(raw: *mut T, name: &str) -> Outcome<Self> {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { Self::convert(raw.cast_const(), name) }
+    }
+}
+
 impl Argument<*const c_char> for &CStr {
     unsafe fn convert(raw: *const c_char, name: &str) -> Outcome<Self> {
         // SAFETY: the caller vouches that this is a C string that outlives the reference.
@@ -109,6 +116,21 @@ pub(super) unsafe fn array<'a, T>(start: *const T, count: usize, name: &str) -> 
     }
     // SAFETY: the caller vouches for the array.
     Ok(unsafe { slice::from_raw_parts(non_null(start.cast_mut(), name)?.as_ptr(), count) })
+}
+
+/// Stores values in an array, unless it is null.
+///
+/// # Safety
+///
+/// A pointer that is not null must be valid for writing all the values.
+pub(super) unsafe fn store_all<T>(start: *mut T, values: impl IntoIterator<Item = T>) {
+    if start.is_null() {
+        return;
+    }
+    for (index, value) in values.into_iter().enumerate() {
+        // SAFETY: the caller vouches for the array.
+        unsafe { start.add(index).write_unaligned(value) };
+    }
 }
 
 /// Stores as much of `text` as fits, and a NUL. Returns the bytes stored before the NUL.

@@ -6,7 +6,8 @@ use super::argument::Out;
 use crate::{
     exec::Call,
     model::{
-        rule::{self, Outcome, ensure},
+        context::Scope,
+        rule::{self, Outcome},
         table::Handle,
     },
 };
@@ -26,20 +27,7 @@ pub(super) fn retain(call: &mut Call, out: Out<CUcontext>, device: CUdevice) -> 
 
 pub(super) fn release(call: &mut Call, device: CUdevice) -> Outcome {
     let context = primary(call, device)?;
-    if call.world.model.contexts[context].retains == 1 {
-        call.may_synchronize(context)?;
-    }
-    let retains = &mut call.world.model.contexts[context].retains;
-    ensure!(
-        *retains > 0,
-        rule::NO_CONTEXT,
-        "the context of GPU {device} is not retained"
-    );
-    *retains -= 1;
-    if *retains == 0 {
-        call.world.reset_context(context)?;
-    }
-    Ok(())
+    call.release_primary(context)
 }
 
 pub(super) fn state(
@@ -54,49 +42,56 @@ pub(super) fn state(
 }
 
 pub(super) fn push(call: &mut Call, context: Handle) -> Outcome {
-    call.world.model.push_context(call.process, context)
+    let scope = call.world.model.scope(call.process, context)?;
+    call.reach(scope)?;
+    call.world.model.push_context(call.process, scope);
+    Ok(())
+}
+
+/// Pops the current context. The one beneath becomes current, so the call reaches it.
+fn uncover(call: &mut Call) -> Outcome<Option<Scope>> {
+    let popped = call.world.model.pop_context(call.process);
+    if let Some(beneath) = call.world.model.current(call.process) {
+        call.reach(beneath)?;
+    }
+    Ok(popped)
 }
 
 pub(super) fn pop(call: &mut Call, out: Option<Out<CUcontext>>) -> Outcome {
-    let popped = call.world.model.pop_context(call.process);
-    let popped = popped.ok_or_else(|| rule::NO_CONTEXT.broken("no context is current"))?;
-    out.map_or(Ok(()), |out| out.set_handle(popped))
+    let popped = uncover(call)?.ok_or_else(|| rule::NO_CONTEXT.broken("no context is current"))?;
+    out.map_or(Ok(()), |out| out.set_handle(popped.handle()))
 }
 
 pub(super) fn current(call: &mut Call, out: Out<CUcontext>) -> Outcome {
-    out.set_handle(
-        call.world
-            .model
-            .current(call.process)
-            .unwrap_or(Handle::NULL),
-    )
+    let current = call.world.model.current(call.process);
+    out.set_handle(current.map_or(Handle::NULL, Scope::handle))
 }
 
 pub(super) fn set_current(call: &mut Call, context: Handle) -> Outcome {
-    let model = &mut call.world.model;
     if context == Handle::NULL {
-        model.pop_context(call.process);
-        return Ok(());
+        return uncover(call).map(drop);
     }
-    model.contexts.get(call.process, context)?;
-    model.pop_context(call.process);
-    model.push_context(call.process, context)
+    let scope = call.world.model.scope(call.process, context)?;
+    call.reach(scope)?;
+    call.world.model.pop_context(call.process);
+    call.world.model.push_context(call.process, scope);
+    Ok(())
 }
 
 /// The context that a handle names, where null means the current one.
-fn given_or_current(call: &Call, context: Handle) -> Outcome<Handle> {
-    let model = &call.world.model;
+pub(super) fn given_or_current(call: &mut Call, context: Handle) -> Outcome<Scope> {
     if context == Handle::NULL {
-        return model.active_current(call.process);
+        return call.world.model.active_current(call.process);
     }
-    model.contexts.get(call.process, context)?;
-    model.ensure_active(context)?;
-    Ok(context)
+    let scope = call.world.model.scope(call.process, context)?;
+    call.world.model.ensure_active(scope.primary)?;
+    call.reach(scope)?;
+    Ok(scope)
 }
 
 pub(super) fn device(call: &mut Call, device: Out<CUdevice>, context: Handle) -> Outcome {
-    let context = given_or_current(call, context)?;
-    device.set(call.world.model.contexts[context].gpu as CUdevice)
+    let scope = given_or_current(call, context)?;
+    device.set(call.world.model.contexts[scope.primary].gpu as CUdevice)
 }
 
 pub(super) fn current_device(call: &mut Call, out: Out<CUdevice>) -> Outcome {
@@ -104,8 +99,8 @@ pub(super) fn current_device(call: &mut Call, out: Out<CUdevice>) -> Outcome {
 }
 
 pub(super) fn synchronize(call: &mut Call, context: Handle) -> Outcome {
-    let context = given_or_current(call, context)?;
-    call.synchronize_context(context)
+    let scope = given_or_current(call, context)?;
+    call.synchronize_context(scope)
 }
 
 pub(super) fn synchronize_current(call: &mut Call) -> Outcome {

@@ -1,6 +1,9 @@
 //! Copies and fills. Each returns as early as NVIDIA's page on synchronisation behaviour allows.
 
-use std::{ffi::c_void, ptr::NonNull};
+use std::{
+    ffi::c_void,
+    ptr::{self, NonNull},
+};
 
 use cuda_sys_134::CUdeviceptr;
 
@@ -9,7 +12,7 @@ use crate::{
     exec::{
         Call,
         stream::Stream,
-        transfer::{Pageable, Route},
+        transfer::{Pageable, Route, ensure_apart},
     },
     model::{
         rule::{self, Outcome, ensure},
@@ -19,6 +22,7 @@ use crate::{
 
 /// The host end of a copy.
 enum Host {
+    /// Pinned or managed memory.
     Pinned(u64),
     Pageable(NonNull<u8>),
 }
@@ -32,9 +36,9 @@ fn host_end(call: &Call, pointer: *mut c_void, name: &str) -> Outcome<Host> {
         rule::COPY_RANGE,
         "the host pointer {address:#x} is a device address"
     );
-    Ok(match addresses.find(address) {
-        Some(_) => Host::Pinned(address),
-        None => Host::Pageable(start.cast()),
+    Ok(match addresses.is_drivers(address) {
+        true => Host::Pinned(address),
+        false => Host::Pageable(start.cast()),
     })
 }
 
@@ -174,6 +178,61 @@ pub(super) fn between_async(
         return Ok(());
     }
     start(call, stream, Route::Between { from, to }, size)
+}
+
+/// # Safety
+///
+/// An end that is pageable memory must stay valid for `size` bytes until the copy completes, and
+/// until then nothing else may write it, or read the destination.
+pub(super) unsafe fn any_async(
+    call: &mut Call,
+    to: CUdeviceptr,
+    from: CUdeviceptr,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    let addresses = &call.world.model.process(call.process).addresses;
+    let pageable = |address: u64| {
+        (!addresses.is_drivers(address))
+            .then(|| ptr::with_exposed_provenance_mut::<c_void>(address as usize))
+    };
+    // SAFETY: the caller vouches for the pageable ends.
+    unsafe {
+        match (pageable(to), pageable(from)) {
+            (None, None) => between_async(call, to, from, size, stream),
+            (None, Some(from)) => upload_async(call, to, from, size, stream),
+            (Some(to), None) => download_async(call, to, from, size, stream),
+            (Some(to), Some(from)) => between_pageable(call, to, from, size, stream),
+        }
+    }
+}
+
+/// The CPU makes this copy, once the stream's earlier work is done.
+///
+/// # Safety
+///
+/// Each pointer must be null, or valid for `size` bytes.
+unsafe fn between_pageable(
+    call: &mut Call,
+    to: *mut c_void,
+    from: *mut c_void,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    let stream = explicit_stream(call, stream)?;
+    if size == 0 {
+        return Ok(());
+    }
+    let (to, from) = (non_null(to, "to")?, non_null(from, "from")?);
+    ensure_apart(
+        from.addr().get() as u64,
+        to.addr().get() as u64,
+        size as u64,
+    )?;
+    call.synchronize_stream(stream)?;
+    // SAFETY: the caller vouches for both ranges, and they are apart.
+    unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), size) };
+    Ok(())
 }
 
 pub(super) fn fill_8(

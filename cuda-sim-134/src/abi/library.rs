@@ -138,6 +138,24 @@ pub(super) fn attribute(
     })
 }
 
+pub(super) fn parameter(
+    call: &mut Call,
+    kernel: Handle,
+    index: usize,
+    offset: Out<usize>,
+    size: Option<Out<usize>>,
+) -> Outcome {
+    let code = &call.world.kernels.get(call.process, kernel)?.code;
+    let Some(parameter) = code.params().get(index) else {
+        let (name, count) = (code.name(), code.params().len());
+        return Err(rule::BAD_ARGUMENT.broken(format!(
+            "{name} has {count} parameters, so none is number {index}"
+        )));
+    };
+    offset.set(parameter.offset)?;
+    size.map_or(Ok(()), |size| size.set(parameter.size))
+}
+
 pub(super) fn set_attribute(
     call: &mut Call,
     attribute: Attribute,

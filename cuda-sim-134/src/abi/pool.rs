@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use cuda_sys_134::{
-    CUdeviceptr, CUmemAccessDesc, CUmemAllocationType, CUmemLocationType,
+    CUdeviceptr, CUmemAccessDesc, CUmemAllocationType, CUmemLocation, CUmemLocationType,
     CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool,
 };
 
@@ -20,31 +20,57 @@ use crate::{
     },
 };
 
+/// The GPU and the locality domain of a pool.
+fn placement(
+    call: &Call,
+    kind: CUmemAllocationType,
+    location: CUmemLocation,
+) -> Outcome<(usize, Option<u32>)> {
+    if kind == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED {
+        ensure!(
+            !vmm::is_domain(call, location),
+            rule::NOT_LOCALIZABLE,
+            "a managed pool cannot be in a locality domain"
+        );
+        return Err(rule::NOT_SIMULATED.broken("the simulator lacks pools of managed memory"));
+    }
+    vmm::ensure_pinned(kind, &[])?;
+    match vmm::placement(call, location)? {
+        (Home::Gpu(gpu), domain) => Ok((gpu, domain)),
+        _ => Err(rule::NOT_SIMULATED.broken("the simulator lacks pools of host memory")),
+    }
+}
+
 pub(super) fn create(
     call: &mut Call,
     out: Out<CUmemoryPool>,
     In(properties): In<CUmemPoolProps>,
 ) -> Outcome {
-    ensure!(
-        properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_MANAGED,
-        rule::NOT_SIMULATED,
-        "the simulator lacks managed memory"
-    );
-    vmm::ensure_pinned(properties.allocType, &properties.reserved)?;
+    let placement = placement(call, properties.allocType, properties.location);
     // This call does not list the invalid-device code.
-    let home = vmm::home(call, properties.location).map_err(|failure| match failure {
+    let (gpu, domain) = placement.map_err(|failure| match failure {
         rule::Failure::Broken(rule::BAD_DEVICE, _) => failure.with_code(rule::BAD_ARGUMENT.code),
         other => other,
     })?;
-    let Home::Gpu(gpu) = home else {
-        return Err(rule::NOT_SIMULATED.broken("the simulator lacks pools of host memory"));
-    };
+    vmm::ensure_pinned(properties.allocType, &properties.reserved)?;
     let (handle_types, max_size) = (properties.handleTypes.0, properties.maxSize as u64);
-    out.set_handle(
-        call.world
-            .model
-            .create_pool(call.process, gpu, handle_types, max_size)?,
-    )
+    let model = &mut call.world.model;
+    ensure!(
+        properties.gpuDirectRDMACapable == 0 || model.machine.driver >= 13040,
+        rule::BAD_ARGUMENT,
+        "gpuDirectRDMACapable is a reserved byte to this driver"
+    );
+    out.set_handle(model.create_pool(call.process, gpu, domain, handle_types, max_size)?)
+}
+
+pub(super) fn default(
+    call: &mut Call,
+    out: Out<CUmemoryPool>,
+    In(location): In<CUmemLocation>,
+    kind: CUmemAllocationType,
+) -> Outcome {
+    let (gpu, domain) = placement(call, kind, location)?;
+    out.set_handle(call.world.model.default_pool(call.process, gpu, domain)?)
 }
 
 pub(super) fn destroy(call: &mut Call, pool: Handle) -> Outcome {
@@ -131,10 +157,13 @@ pub(super) unsafe fn attribute(
             narrow(CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED.0);
         }
         Attribute::CU_MEMPOOL_ATTR_LOCATION_TYPE if driver >= 13030 => {
-            narrow(CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0);
+            narrow(match pool.domain {
+                Some(_) => CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN.0,
+                None => CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0,
+            });
         }
         Attribute::CU_MEMPOOL_ATTR_LOCALITY_DOMAIN_ID if driver >= 13040 => {
-            narrow((-1_i32).cast_unsigned())
+            narrow(pool.domain.unwrap_or((-1_i32).cast_unsigned()))
         }
         _ => narrow(pool.reuse[reuse_policy(attribute)?].into()),
     }

@@ -1,6 +1,6 @@
 //! Streams and events.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use cuda_sys_134::{CUevent, CUevent_flags as EventFlags, CUresult, CUstream, CUstream_flags};
 
@@ -8,7 +8,7 @@ use super::argument::{Out, ensure_flags};
 use crate::{
     exec::{
         Call,
-        stream::{Event, Kind, Marker, Stream, Work},
+        stream::{Event, Kind, Stream},
     },
     model::{
         rule::{self, Failure, Outcome, ensure},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) fn create(call: &mut Call, out: Out<CUstream>, flags: u32) -> Outcome {
-    let context = call.context()?;
+    let scope = call.scope()?;
     ensure_flags(flags, CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
     let kind = if flags == 0 {
         Kind::Blocking
@@ -27,7 +27,7 @@ pub(super) fn create(call: &mut Call, out: Out<CUstream>, flags: u32) -> Outcome
     out.set_handle(
         call.world
             .streams
-            .insert(call.process, Stream::new(context, kind)),
+            .insert(call.process, Stream::new(scope, kind)),
     )
 }
 
@@ -43,8 +43,15 @@ pub(super) fn create_with_priority(
 
 pub(super) fn destroy(call: &mut Call, stream: Handle) -> Outcome {
     call.may_need_context()?;
-    let context = call.world.streams.get(call.process, stream)?.context;
-    call.world.model.ensure_usable(context)?;
+    let scope = call.world.streams.get(call.process, stream)?.scope;
+    let model = &call.world.model;
+    match model.ensure_attached(scope.green) {
+        Ok(()) => model.ensure_usable(scope.primary)?,
+        // An older driver cannot even destroy a detached stream, which leaks.
+        Err(detached) if model.machine.driver < 13010 => return Err(detached),
+        Err(_) => {}
+    }
+    call.reach(scope)?;
     call.world.streams.remove(call.process, stream)
 }
 
@@ -64,14 +71,11 @@ pub(super) fn wait_event(call: &mut Call, stream: Handle, event: Handle, flags: 
     call.may_need_context()?;
     let stream = call.stream(stream)?;
     ensure_flags(flags, 0)?;
-    if let Some((_, marker)) = call.world.events.get(call.process, event)?.record.clone() {
-        call.world.enqueue(stream, Work::Wait(marker));
-    }
-    Ok(())
+    call.wait_for_event(stream, event)
 }
 
 pub(super) fn create_event(call: &mut Call, out: Out<CUevent>, flags: u32) -> Outcome {
-    let context = call.context()?;
+    let scope = call.scope()?;
     let (untimed, interprocess) = (
         EventFlags::CU_EVENT_DISABLE_TIMING.0,
         EventFlags::CU_EVENT_INTERPROCESS.0,
@@ -89,7 +93,7 @@ pub(super) fn create_event(call: &mut Call, out: Out<CUevent>, flags: u32) -> Ou
     out.set_handle(call.world.events.insert(
         call.process,
         Event {
-            context,
+            scope,
             timed,
             record: None,
         },
@@ -105,15 +109,17 @@ pub(super) fn destroy_event(call: &mut Call, event: Handle) -> Outcome {
 pub(super) fn record_event(call: &mut Call, event: Handle, stream: Handle) -> Outcome {
     call.may_need_context()?;
     let stream = call.stream(stream)?;
-    let event = call.world.events.get_mut(call.process, event)?;
+    let scope = call.world.events.get(call.process, event)?.scope;
+    call.reach(scope)?;
+    let lent = call.world.model.machine.foreign_events_on_green_streams
+        && scope.green.is_none()
+        && scope.primary == stream.scope.primary;
     ensure!(
-        event.context == stream.context,
+        scope == stream.scope || lent,
         rule::WRONG_CONTEXT,
         "the event and the stream are of different contexts"
     );
-    let marker = Marker::default();
-    event.record = Some((stream, Arc::clone(&marker)));
-    call.world.enqueue(stream, Work::Record(marker));
+    call.record(event, stream);
     Ok(())
 }
 
@@ -149,7 +155,7 @@ pub(super) fn elapsed_time(
     call.may_need_context()?;
     let (start, end) = (call.event(start)?, call.event(end)?);
     ensure!(
-        start.context == end.context,
+        start.scope == end.scope,
         rule::WRONG_CONTEXT,
         "the events are of different contexts"
     );

@@ -7,9 +7,9 @@ use seq_macro::seq;
 
 use super::{
     argument::Argument,
-    context, copy, device, driver, endpoint, library, memory, pool,
+    context, copy, device, driver, endpoint, green, library, memory, pointer, pool, resource,
     slot::{self, SLOT_COUNT, dispatch},
-    stream, vmm,
+    split, stream, vmm,
 };
 use crate::model::rule;
 
@@ -112,6 +112,42 @@ entry_points! {
     Plain cuCtxSynchronize() => context::synchronize_current;
     Plain cuCtxSynchronize_v2(context: CUcontext) => context::synchronize;
 
+    Plain cuDeviceGetDevResource(
+        device: CUdevice, resource: *mut CUdevResource, kind: CUdevResourceType
+    ) => resource::of_device;
+    Plain cuCtxGetDevResource(
+        context: CUcontext, resource: *mut CUdevResource, kind: CUdevResourceType
+    ) => resource::of_context;
+    Plain cuGreenCtxGetDevResource(
+        green: CUgreenCtx, resource: *mut CUdevResource, kind: CUdevResourceType
+    ) => resource::of_green;
+    Streamed cuStreamGetDevResource(
+        stream: CUstream, resource: *mut CUdevResource, kind: CUdevResourceType
+    ) => resource::of_stream;
+    Plain cuDevSmResourceSplit(
+        results: *mut CUdevResource, count: u32, input: *const CUdevResource,
+        remainder: *mut CUdevResource, flags: u32, params: *mut CU_DEV_SM_RESOURCE_GROUP_PARAMS
+    ) => split::into_groups;
+    Plain cuDevSmResourceSplitByCount(
+        results: *mut CUdevResource, count: *mut u32, input: *const CUdevResource,
+        remainder: *mut CUdevResource, flags: u32, min_count: u32
+    ) => split::by_count;
+    Plain cuDevResourceGenerateDesc(
+        descriptor: *mut CUdevResourceDesc, resources: *mut CUdevResource, count: u32
+    ) => resource::describe;
+    Plain cuGreenCtxCreate(
+        green: *mut CUgreenCtx, descriptor: CUdevResourceDesc, device: CUdevice, flags: u32
+    ) => green::create;
+    Plain cuGreenCtxDestroy(green: CUgreenCtx) => green::destroy;
+    Plain cuCtxFromGreenCtx(context: *mut CUcontext, green: CUgreenCtx) => green::as_context;
+    Plain cuGreenCtxGetId(green: CUgreenCtx, id: *mut u64) => green::id;
+    Plain cuGreenCtxStreamCreate(
+        stream: *mut CUstream, green: CUgreenCtx, flags: u32, priority: i32
+    ) => green::create_stream;
+    Streamed cuStreamGetGreenCtx(stream: CUstream, green: *mut CUgreenCtx) => green::of_stream;
+    Plain cuGreenCtxRecordEvent(green: CUgreenCtx, event: CUevent) => green::record_event;
+    Plain cuGreenCtxWaitEvent(green: CUgreenCtx, event: CUevent) => green::wait_event;
+
     Plain cuStreamCreate(stream: *mut CUstream, flags: u32) => stream::create;
     Plain cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32)
         => stream::create_with_priority;
@@ -135,9 +171,15 @@ entry_points! {
     Plain cuMemHostGetDevicePointer(address: *mut CUdeviceptr, pointer: *mut c_void, flags: u32)
         => memory::pinned_address;
     Plain cuMemFreeHost(pointer: *mut c_void) => memory::free_pinned;
+    Plain cuPointerGetAttribute(
+        value: *mut c_void, attribute: CUpointer_attribute, address: CUdeviceptr
+    ) => pointer::attribute;
 
     Plain cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps)
         => pool::create;
+    Plain cuMemGetDefaultMemPool(
+        pool: *mut CUmemoryPool, location: *mut CUmemLocation, kind: CUmemAllocationType
+    ) => pool::default;
     Plain cuMemPoolDestroy(pool: CUmemoryPool) => pool::destroy;
     Plain cuMemPoolSetAttribute(
         pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void
@@ -162,6 +204,8 @@ entry_points! {
         => copy::download_async;
     Streamed cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream)
         => copy::between_async;
+    Streamed cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream)
+        => copy::any_async;
     Streamed cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream)
         => copy::fill_8;
     Streamed cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream)
@@ -204,6 +248,8 @@ entry_points! {
     Plain cuKernelGetAttribute(
         value: *mut i32, attribute: CUfunction_attribute, kernel: CUkernel, device: CUdevice
     ) => library::attribute;
+    Plain cuKernelGetParamInfo(kernel: CUkernel, index: usize, offset: *mut usize, size: *mut usize)
+        => library::parameter;
     Plain cuKernelSetAttribute(
         attribute: CUfunction_attribute, value: i32, kernel: CUkernel, device: CUdevice
     ) => library::set_attribute;

@@ -1,9 +1,10 @@
 //! Virtual memory management.
 
 use cuda_sys_134::{
-    CUdeviceptr, CUmemAccess_flags as AccessFlags, CUmemAccessDesc,
-    CUmemAllocationGranularity_flags as Granularity, CUmemAllocationProp, CUmemAllocationType,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType as LocationType,
+    CU_MEM_CREATE_USAGE_GPU_DIRECT_RDMA_OVER_PCIE, CUdeviceptr, CUmemAccess_flags as AccessFlags,
+    CUmemAccessDesc, CUmemAllocationGranularity_flags as Granularity, CUmemAllocationProp,
+    CUmemAllocationType, CUmemGenericAllocationHandle, CUmemLocation,
+    CUmemLocationType as LocationType,
 };
 
 use super::argument::{In, Out, array, ensure_flags};
@@ -32,6 +33,52 @@ pub(super) fn ensure_pinned(kind: CUmemAllocationType, reserved: &[u8]) -> Outco
     Ok(())
 }
 
+pub(super) fn is_domain(call: &Call, location: CUmemLocation) -> bool {
+    location.type_ == LocationType::CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN
+        && call.world.model.machine.driver >= 13040
+}
+
+/// Where new memory goes, and in which locality domain. A GPU's only domain is the GPU itself.
+pub(super) fn placement(call: &Call, location: CUmemLocation) -> Outcome<(Home, Option<u32>)> {
+    if !is_domain(call, location) {
+        return Ok((home(call, location)?, None));
+    }
+    let model = &call.world.model;
+    // SAFETY: the type names this field.
+    let localized = unsafe { location.u.localized };
+    let gpu = model.gpu(localized.deviceId.into())?;
+    let (domain, domains) = (
+        u32::from(localized.localityDomainId),
+        model.machine.locality_domains,
+    );
+    ensure!(
+        domain < domains,
+        rule::BAD_DOMAIN,
+        "domain {domain} of {domains}"
+    );
+    Ok((Home::Gpu(gpu), (domains > 1).then_some(domain)))
+}
+
+/// Checks the properties of physical memory, and gives its placement.
+fn check_properties(call: &Call, properties: &CUmemAllocationProp) -> Outcome<(Home, Option<u32>)> {
+    let (machine, flags) = (&call.world.model.machine, properties.allocFlags);
+    ensure_pinned(properties.type_, &flags.reserved)?;
+    let (home, domain) = placement(call, properties.location)?;
+    let rdma = flags.gpuDirectRDMACapable != 0;
+    let over_pcie = u32::from(flags.usage) & CU_MEM_CREATE_USAGE_GPU_DIRECT_RDMA_OVER_PCIE != 0;
+    ensure!(
+        !over_pcie || (rdma && machine.driver >= 13040),
+        rule::BAD_ARGUMENT,
+        "RDMA over PCIe needs gpuDirectRDMACapable and driver 13.4"
+    );
+    ensure!(
+        !rdma || domain.is_none() || over_pcie || machine.localized_rdma,
+        rule::LOCALIZED_RDMA,
+        "RDMA to localized memory must go over PCIe, where attribute 161 is 0"
+    );
+    Ok((home, domain))
+}
+
 pub(super) fn home(call: &Call, location: CUmemLocation) -> Outcome<Home> {
     let model = &call.world.model;
     // SAFETY: it is called only for the types of location whose field is `id`.
@@ -40,13 +87,12 @@ pub(super) fn home(call: &Call, location: CUmemLocation) -> Outcome<Home> {
     match kind {
         LocationType::CU_MEM_LOCATION_TYPE_DEVICE => Ok(Home::Gpu(model.gpu(id())?)),
         LocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA => {
-            let last = model.machine.host_node(model.machine.gpus - 1);
+            let last = model.machine.host_nodes() - 1;
             let node = usize::try_from(id()).ok().filter(|node| *node <= last);
             let unknown = || rule::BAD_ARGUMENT.broken(format!("there is no host node {}", id()));
             node.map(Home::HostNode).ok_or_else(unknown)
         }
-        LocationType::CU_MEM_LOCATION_TYPE_HOST
-        | LocationType::CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN => {
+        LocationType::CU_MEM_LOCATION_TYPE_HOST => {
             Err(rule::NOT_SIMULATED.broken(format!("the simulator lacks {kind:?}")))
         }
         _ => Err(rule::BAD_ARGUMENT.broken(format!("{kind:?} is not valid here"))),
@@ -92,9 +138,8 @@ pub(super) fn granularity(
         option.0,
         Granularity::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED.0,
     )?;
-    ensure_pinned(properties.type_, &properties.allocFlags.reserved)?;
-    home(call, properties.location)?;
-    out.set(call.world.model.machine.granularity as usize)
+    let (_, domain) = check_properties(call, &properties)?;
+    out.set(call.world.model.machine.granularity_of(domain) as usize)
 }
 
 pub(super) fn reserve(
@@ -125,15 +170,12 @@ pub(super) fn create(
     flags: u64,
 ) -> Outcome {
     ensure_flags(flags, 0)?;
-    ensure_pinned(properties.type_, &properties.allocFlags.reserved)?;
-    let (home, handle_types) = (
-        home(call, properties.location)?,
-        properties.requestedHandleTypes.0,
-    );
+    let (home, domain) = check_properties(call, &properties)?;
+    let handle_types = properties.requestedHandleTypes.0;
     out.set(
         call.world
             .model
-            .create_physical(call.process, home, size, handle_types)?
+            .create_physical(call.process, home, domain, size, handle_types)?
             .0,
     )
 }

@@ -119,6 +119,8 @@ pub(crate) struct Call<'a> {
     pub(crate) world: MutexGuard<'a, World>,
     pub(crate) process: ProcessId,
     engine: &'a Engine,
+    /// The green contexts that this call is inside.
+    pub(super) reached: Vec<Handle>,
 }
 
 impl<'a> Call<'a> {
@@ -127,10 +129,12 @@ impl<'a> Call<'a> {
             world: engine.lock(),
             process,
             engine,
+            reached: Vec::new(),
         }
     }
 
     pub(crate) fn end(mut self) {
+        self.leave_greens();
         self.engine.notify(&mut self.world);
     }
 

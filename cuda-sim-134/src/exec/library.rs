@@ -263,14 +263,14 @@ impl Call<'_> {
             let function = *self.world.functions.get(self.process, handle)?;
             self.may_need_context()?;
             ensure!(
-                function.context == stream.context,
+                function.context == stream.scope.primary,
                 rule::WRONG_CONTEXT,
                 "the function and the stream are of different contexts"
             );
             function.kernel
         };
         if self.world.model.machine.implicit_sync {
-            let function = self.function(kernel, stream.context)?;
+            let function = self.function(kernel, stream.scope.primary)?;
             self.load_function(function)?;
         }
         self.world.kernels.get(self.process, kernel)?;
@@ -316,7 +316,7 @@ impl Call<'_> {
             rule::LAUNCH_SHAPE,
             "{name} takes {most} threads a block, not {threads}"
         );
-        let allowed = kernel.max_dynamic_shared(model.contexts[stream.context].gpu);
+        let allowed = kernel.max_dynamic_shared(model.contexts[stream.scope.primary].gpu);
         ensure!(
             dynamic_shared <= allowed,
             rule::LAUNCH_SHARED_MEMORY,

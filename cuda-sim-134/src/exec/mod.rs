@@ -2,6 +2,7 @@
 
 mod bus;
 mod engine;
+mod green;
 pub(crate) mod library;
 mod scheduler;
 pub(crate) mod stream;
@@ -25,6 +26,7 @@ use crate::{
     machine::Machine,
     model::{
         Model,
+        context::Scope,
         log::Violation,
         rule::{self, Failure, Outcome, Severity, ensure},
         table::{Handle, ProcessId, Table},
@@ -47,7 +49,7 @@ pub(crate) struct World {
     pub(crate) functions: Table<Function>,
     libraries: Table<Library>,
     /// The per-thread default stream of each context and thread that has used one.
-    thread_streams: HashMap<(Handle, ThreadId), Handle>,
+    thread_streams: HashMap<(Scope, ThreadId), Handle>,
     /// The streams that have work, destroyed ones included.
     queues: BTreeMap<Handle, Queue>,
     /// The number that the next queued operation gets.
@@ -146,7 +148,7 @@ impl World {
 
     /// Destroys all that a context owns, as its last release does.
     pub(crate) fn reset_context(&mut self, context: Handle) -> Outcome {
-        let busy = self.uses_memory(context);
+        let busy = self.uses_memory(|stream| stream.scope.primary == context);
         if busy {
             self.discard_work(context);
         }
@@ -154,19 +156,21 @@ impl World {
         let (process, gpu, faulted) = (state.process, state.gpu, state.sticky.take().is_some());
 
         let mut swept = self.model.sweep_allocations(context);
-        for stream in self
-            .streams
-            .sweep(process, |stream| stream.context == context)
-        {
+        // The streams of a destroyed green context stay, to be destroyed or to leak.
+        let goes = |scope: Scope| scope.primary == context && (faulted || scope.green.is_none());
+        for stream in self.streams.sweep(process, |stream| goes(stream.scope)) {
             swept.push(self.streams.describe(stream));
         }
-        for event in self.events.sweep(process, |event| event.context == context) {
+        for event in self
+            .events
+            .sweep(process, |event| event.scope.primary == context)
+        {
             swept.push(self.events.describe(event));
         }
         self.functions
             .sweep(process, |function| function.context == context);
         self.thread_streams
-            .retain(|(owner, _), _| *owner != context);
+            .retain(|(owner, _), _| owner.primary != context);
 
         // After a fault nothing can be destroyed in any other way. Otherwise these objects would
         // have stayed for good, had another library retained the context too.
@@ -210,7 +214,7 @@ impl World {
         for context in self.model.process(process).primaries.clone() {
             self.discard_work(context);
             self.thread_streams
-                .retain(|(owner, _), _| *owner != context);
+                .retain(|(owner, _), _| owner.primary != context);
         }
         self.streams.sweep(process, |_| true);
         self.events.sweep(process, |_| true);

@@ -54,7 +54,7 @@ impl World {
     }
 
     fn gpu_is_taken(&self, queue: &Queue) -> bool {
-        let gpu = |queue: &Queue| self.model.contexts[queue.stream.context].gpu;
+        let gpu = |queue: &Queue| self.model.contexts[queue.stream.scope.primary].gpu;
         self.queues.values().any(|other| {
             matches!(
                 other.front(),
@@ -88,7 +88,7 @@ impl World {
             return if polling { Step::Waiting } else { Step::Idle };
         };
 
-        let context = queue.stream.context;
+        let context = queue.stream.scope.primary;
         let run = AssertUnwindSafe(|| self.run(context, &mut queue.operations[0]));
         let result =
             panic::catch_unwind(run).unwrap_or_else(|panic| Err(internal_error(panic).into()));

@@ -15,6 +15,7 @@ use super::{
     transfer::{Fill, Transfer},
 };
 use crate::model::{
+    context::Scope,
     rule::{Failure, Outcome},
     table::Handle,
 };
@@ -26,32 +27,39 @@ pub(crate) enum Kind {
     Legacy,
     Blocking,
     NonBlocking,
+    /// Stands for a green context, and runs after all its earlier work.
+    Join,
+    /// Stands for a green context, and runs before all its later work.
+    Gate,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stream {
     /// Names its queue.
     id: Handle,
-    pub(crate) context: Handle,
+    pub(crate) scope: Scope,
     kind: Kind,
 }
 
 impl Stream {
-    pub(crate) fn new(context: Handle, kind: Kind) -> Self {
+    pub(crate) fn new(scope: Scope, kind: Kind) -> Self {
         Self {
             id: Handle::fresh(),
-            context,
+            scope,
             kind,
         }
     }
 
     /// Whether work on this stream runs after the earlier work of `other`.
     pub(super) fn follows(self, other: Self) -> bool {
-        let take_turns = matches!(
+        let ordered = matches!(
             (self.kind, other.kind),
-            (Kind::Legacy, Kind::Blocking) | (Kind::Blocking, Kind::Legacy)
+            (Kind::Legacy, Kind::Blocking)
+                | (Kind::Blocking, Kind::Legacy)
+                | (Kind::Join, _)
+                | (_, Kind::Gate)
         );
-        self.id == other.id || (take_turns && self.context == other.context)
+        self.id == other.id || (ordered && self.scope == other.scope)
     }
 }
 
@@ -60,7 +68,7 @@ pub(crate) type Marker = Arc<OnceLock<Instant>>;
 
 #[derive(Clone)]
 pub(crate) struct Event {
-    pub(crate) context: Handle,
+    pub(crate) scope: Scope,
     pub(crate) timed: bool,
     /// The latest record.
     pub(crate) record: Option<(Stream, Marker)>,
@@ -132,12 +140,9 @@ impl World {
         queues.any(|queue| queue.front().sequence < sequence && matters(queue.stream))
     }
 
-    /// Whether a context has a kernel, copy or fill that has not finished.
-    pub(super) fn uses_memory(&self, context: Handle) -> bool {
-        let queues = self
-            .queues
-            .values()
-            .filter(|queue| queue.stream.context == context);
+    /// Whether a stream that `matters` has a kernel, copy or fill that has not finished.
+    pub(super) fn uses_memory(&self, matters: impl Fn(Stream) -> bool) -> bool {
+        let queues = self.queues.values().filter(|queue| matters(queue.stream));
         queues.flat_map(|queue| &queue.operations).any(|operation| {
             matches!(
                 operation.work,
@@ -150,7 +155,7 @@ impl World {
     pub(super) fn discard_work(&mut self, context: Handle) {
         let process = self.model.contexts[context].process;
         self.queues.retain(|_, queue| {
-            if queue.stream.context != context {
+            if queue.stream.scope.primary != context {
                 return true;
             }
             for operation in &queue.operations {
@@ -168,10 +173,15 @@ impl World {
 
 impl Call<'_> {
     /// The calling thread's context, which must be able to take work.
+    pub(crate) fn scope(&self) -> Outcome<Scope> {
+        let scope = self.world.model.active_current(self.process)?;
+        self.world.model.ensure_usable(scope.primary)?;
+        Ok(scope)
+    }
+
+    /// The primary context behind [`Call::scope`].
     pub(crate) fn context(&self) -> Outcome<Handle> {
-        let context = self.world.model.active_current(self.process)?;
-        self.world.model.ensure_usable(context)?;
-        Ok(context)
+        Ok(self.scope()?.primary)
     }
 
     /// For a call whose arguments imply a context, but which may still ask for a current one.
@@ -188,37 +198,58 @@ impl Call<'_> {
             return self.legacy_stream();
         }
         if handle.0 == CU_STREAM_PER_THREAD.addr() as u64 {
-            let context = self.context()?;
+            let scope = self.scope()?;
             let entry = self
                 .world
                 .thread_streams
-                .entry((context, thread::current().id()));
+                .entry((scope, thread::current().id()));
             let id = *entry.or_insert_with(Handle::fresh);
             return Ok(Stream {
                 id,
-                context,
+                scope,
                 kind: Kind::Blocking,
             });
         }
         let stream = *self.world.streams.get(self.process, handle)?;
-        self.world.model.ensure_usable(stream.context)?;
+        self.world.model.ensure_attached(stream.scope.green)?;
+        self.reach(stream.scope)?;
+        self.world.model.ensure_usable(stream.scope.primary)?;
         Ok(stream)
     }
 
     pub(crate) fn legacy_stream(&self) -> Outcome<Stream> {
-        let context = self.context()?;
+        let mut scope = self.scope()?;
+        scope.green = scope
+            .green
+            .filter(|green| self.world.model.greens[*green].has_default_stream);
         Ok(Stream {
-            id: context,
-            context,
+            id: scope.handle(),
+            scope,
             kind: Kind::Legacy,
         })
     }
 
     /// The event that a handle means, whose context must not have faulted.
-    pub(crate) fn event(&self, handle: Handle) -> Outcome<Event> {
-        let event = self.world.events.get(self.process, handle)?;
-        self.world.model.ensure_usable(event.context)?;
-        Ok(event.clone())
+    pub(crate) fn event(&mut self, handle: Handle) -> Outcome<Event> {
+        let event = self.world.events.get(self.process, handle)?.clone();
+        self.reach(event.scope)?;
+        self.world.model.ensure_usable(event.scope.primary)?;
+        Ok(event)
+    }
+
+    /// Queues a record of an event that has been checked.
+    pub(crate) fn record(&mut self, event: Handle, stream: Stream) {
+        let marker = Marker::default();
+        self.world.events[event].record = Some((stream, Arc::clone(&marker)));
+        self.world.enqueue(stream, Work::Record(marker));
+    }
+
+    /// Queues a wait for an event of any context, which the call does not reach.
+    pub(crate) fn wait_for_event(&mut self, stream: Stream, event: Handle) -> Outcome {
+        if let Some((_, marker)) = self.world.events.get(self.process, event)?.record.clone() {
+            self.world.enqueue(stream, Work::Wait(marker));
+        }
+        Ok(())
     }
 
     fn finish_wait(&mut self, context: Handle) -> Outcome {
@@ -236,24 +267,27 @@ impl Call<'_> {
         self.wait(Some(stream.id), |world| {
             !world.pending_before(end, |other| Self::awaits(stream, other))
         })?;
-        self.finish_wait(stream.context)
+        self.finish_wait(stream.scope.primary)
     }
 
     /// Waits for the earlier work of the streams that `matter`.
-    fn drain(&mut self, matter: impl Fn(Stream) -> bool) -> Outcome {
+    pub(super) fn drain(&mut self, matter: impl Fn(Stream) -> bool) -> Outcome {
         let end = self.world.sequence;
         self.wait(None, |world| !world.pending_before(end, &matter))
     }
 
-    pub(crate) fn synchronize_context(&mut self, context: Handle) -> Outcome {
-        self.drain(|stream| stream.context == context)?;
-        self.finish_wait(context)
+    pub(crate) fn synchronize_context(&mut self, scope: Scope) -> Outcome {
+        self.drain(|stream| match scope.green {
+            Some(_) => stream.scope == scope,
+            None => stream.scope.primary == scope.primary,
+        })?;
+        self.finish_wait(scope.primary)
     }
 
     /// For a call that may wait for a context's work, but need not.
     pub(crate) fn may_synchronize(&mut self, context: Handle) -> Outcome {
         if self.world.model.machine.implicit_sync {
-            self.drain(|stream| stream.context == context)?;
+            self.drain(|stream| stream.scope.primary == context)?;
         }
         Ok(())
     }
@@ -262,7 +296,7 @@ impl Call<'_> {
     pub(crate) fn may_synchronize_all(&mut self) -> Outcome {
         if self.world.model.machine.implicit_sync {
             let contexts = self.world.model.process(self.process).primaries.clone();
-            self.drain(|stream| contexts.contains(&stream.context))?;
+            self.drain(|stream| contexts.contains(&stream.scope.primary))?;
         }
         Ok(())
     }
@@ -270,7 +304,7 @@ impl Call<'_> {
     pub(crate) fn synchronize_event(&mut self, event: &Event) -> Outcome {
         let stream = event.record.as_ref().map(|(stream, _)| stream.id);
         self.wait(stream, |_| event.is_complete())?;
-        self.finish_wait(event.context)
+        self.finish_wait(event.scope.primary)
     }
 
     pub(crate) fn query_stream(&mut self, stream: Stream) -> Outcome {

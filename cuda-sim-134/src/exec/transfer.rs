@@ -44,7 +44,7 @@ impl Pageable {
     }
 }
 
-/// The ends of a copy. An address is in device or pinned memory.
+/// The ends of a copy. An address is in device, pinned or managed memory.
 pub(crate) enum Route {
     Between {
         from: u64,
@@ -76,6 +76,15 @@ impl Route {
             other => other,
         }
     }
+}
+
+pub(crate) fn ensure_apart(from: u64, to: u64, len: u64) -> Outcome {
+    ensure!(
+        from.abs_diff(to) >= len,
+        rule::COPY_OVERLAP,
+        "the {len} bytes at {from:#x} and at {to:#x} overlap"
+    );
+    Ok(())
 }
 
 pub(crate) struct Transfer {
@@ -136,7 +145,7 @@ impl Call<'_> {
     /// Checks a range as the driver does when work on it is queued. It is checked again when the
     /// work runs.
     fn check_ahead(&mut self, stream: Stream, request: Request, copying: bool) -> Outcome {
-        let gpu = self.world.model.contexts[stream.context].gpu;
+        let gpu = self.world.model.contexts[stream.scope.primary].gpu;
         let sequence = self.world.next_sequence();
         let who = Accessor {
             process: self.process,
@@ -169,11 +178,7 @@ impl Call<'_> {
             }
         }
         if let Route::Between { from, to } = *route {
-            ensure!(
-                from.abs_diff(to) >= len,
-                rule::COPY_OVERLAP,
-                "the {len} bytes at {from:#x} and at {to:#x} overlap"
-            );
+            ensure_apart(from, to, len)?;
         }
         Ok(())
     }

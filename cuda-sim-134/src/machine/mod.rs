@@ -62,6 +62,7 @@ pub struct Machine {
     pub(crate) gpu_memory: u64,
     pub(crate) granularity: u64,
     localized_granularity: Option<u64>,
+    pub(crate) localized_rdma: bool,
     pub(crate) locality_domains: u32,
     domain_sms: Option<u32>,
     peer_access: bool,
@@ -127,6 +128,7 @@ impl Machine {
             gpu_memory: 184 * GIB,
             granularity: 2 * MIB,
             localized_granularity: None,
+            localized_rdma: false,
             locality_domains: 2,
             domain_sms: None,
             peer_access: true,
@@ -231,6 +233,8 @@ impl Machine {
         /// The granularity of `cuMemCreate` in a locality domain: a power of two, no less than the
         /// plain granularity, which is its default.
         localized_granularity: u64;
+        /// Whether the default RDMA path reaches localized memory (attribute 161). Off by default.
+        localized_rdma: bool;
         /// The locality domains of each GPU (attribute 149), from 1 to 8.
         locality_domains: u32;
         /// The SMs in each locality domain (attribute 157): an even number. A GPU's only domain has
@@ -360,9 +364,10 @@ impl Machine {
     }
 
     /// The granularity of physical memory that is in a locality domain, or is not.
-    pub(crate) fn granularity_of(&self, localized: bool) -> u64 {
-        let own = self.localized_granularity.filter(|_| localized);
-        own.unwrap_or(self.granularity)
+    pub(crate) fn granularity_of(&self, domain: Option<u32>) -> u64 {
+        domain
+            .and(self.localized_granularity)
+            .unwrap_or(self.granularity)
     }
 
     pub(crate) fn mode(&self) -> MemoryMode {

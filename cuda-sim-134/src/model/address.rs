@@ -98,6 +98,11 @@ impl AddressSpace {
         self.window.contains(&address)
     }
 
+    /// Whether an address is the driver's, and so is not pageable memory.
+    pub(crate) fn is_drivers(&self, address: u64) -> bool {
+        self.is_device_address(address) || self.find(address).is_some()
+    }
+
     /// Takes fresh addresses, with a gap before them. They are no more aligned than asked for, or
     /// than a page.
     pub(crate) fn take(&mut self, len: u64, alignment: u64) -> Outcome<u64> {

@@ -20,7 +20,7 @@ impl Model {
     pub(super) fn place(
         &mut self,
         process: ProcessId,
-        gpu: usize,
+        (gpu, domain): (usize, Option<u32>),
         len: u64,
         charge: u64,
         shareable: bool,
@@ -31,6 +31,7 @@ impl Model {
         let block = self
             .memory
             .create(Home::Gpu(gpu), storage, charge, shareable)?;
+        self.memory.block_mut(block).domain = domain;
         let start = self.process_mut(process).addresses.take(size, 1);
         let start = start.inspect_err(|_| self.memory.release(block))? + LEAD;
         let region = Region::new(len, Backing::Block(block, LEAD), origin);
@@ -44,7 +45,14 @@ impl Model {
     pub(crate) fn allocate(&mut self, context: Handle, len: u64) -> Outcome<u64> {
         ensure!(len > 0, rule::BAD_ARGUMENT, "the size is 0");
         let (process, gpu) = (self.contexts[context].process, self.contexts[context].gpu);
-        self.place(process, gpu, len, len, false, Origin::Plain { context })
+        self.place(
+            process,
+            (gpu, None),
+            len,
+            len,
+            false,
+            Origin::Plain { context },
+        )
     }
 
     pub(crate) fn allocate_pinned(

@@ -1,6 +1,9 @@
 //! Contexts, and each thread's stack of them.
 
-use std::thread;
+use std::{
+    sync::{Arc, Weak},
+    thread,
+};
 
 use cuda_sys_134::CUresult;
 
@@ -19,25 +22,99 @@ pub(crate) struct Context {
     pub(crate) sticky: Option<CUresult>,
 }
 
+/// What a `CUcontext` names: a primary context, or one of its green contexts. Memory and faults
+/// belong to the primary context either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub(crate) primary: Handle,
+    pub(crate) green: Option<Handle>,
+}
+
+/// Tells a green context's `CUcontext` from its `CUgreenCtx`. No fresh handle has this bit.
+const AS_CONTEXT: u64 = 8;
+
+impl Scope {
+    pub(crate) fn handle(self) -> Handle {
+        self.green
+            .map_or(self.primary, |green| Handle(green.0 | AS_CONTEXT))
+    }
+}
+
+pub(super) struct Stack {
+    scopes: Vec<Scope>,
+    /// Dies with the thread, after which nothing is current on it.
+    thread: Weak<()>,
+}
+
+impl Stack {
+    fn new() -> Self {
+        thread_local!(static ALIVE: Arc<()> = Arc::new(()));
+        Self {
+            scopes: Vec::new(),
+            thread: ALIVE.try_with(Arc::downgrade).unwrap_or_default(),
+        }
+    }
+}
+
 impl Model {
     pub(crate) fn primary(&self, process: ProcessId, gpu: usize) -> Handle {
         self.process(process).primaries[gpu]
     }
 
-    pub(crate) fn current(&self, process: ProcessId) -> Option<Handle> {
-        self.process(process)
-            .stacks
-            .get(&thread::current().id())?
-            .last()
-            .copied()
+    /// What a `CUcontext` from the caller names.
+    pub(crate) fn scope(&self, process: ProcessId, context: Handle) -> Outcome<Scope> {
+        if context.0 & AS_CONTEXT != 0 {
+            return self.green_scope(process, Handle(context.0 ^ AS_CONTEXT));
+        }
+        ensure!(
+            !self.greens.contains(context),
+            rule::NO_CONTEXT,
+            "{context} is a CUgreenCtx, which needs cuCtxFromGreenCtx"
+        );
+        self.contexts.get(process, context)?;
+        Ok(Scope {
+            primary: context,
+            green: None,
+        })
+    }
+
+    /// What a `CUgreenCtx` from the caller names.
+    pub(crate) fn green_scope(&self, process: ProcessId, green: Handle) -> Outcome<Scope> {
+        let primary = self.greens.get(process, green)?.primary;
+        Ok(Scope {
+            primary,
+            green: Some(green),
+        })
+    }
+
+    pub(crate) fn current(&self, process: ProcessId) -> Option<Scope> {
+        let stack = self.process(process).stacks.get(&thread::current().id())?;
+        stack.scopes.last().copied()
+    }
+
+    pub(super) fn is_current_elsewhere(&self, process: ProcessId, green: Handle) -> bool {
+        let this_thread = thread::current().id();
+        self.process(process).stacks.iter().any(|(thread, stack)| {
+            stack
+                .scopes
+                .last()
+                .is_some_and(|top| top.green == Some(green))
+                && *thread != this_thread
+                && stack.thread.strong_count() > 0
+        })
     }
 
     /// The calling thread's context, which must exist and be active but may have faulted.
-    pub(crate) fn active_current(&self, process: ProcessId) -> Outcome<Handle> {
-        let context = self.current(process);
-        let context = context.ok_or_else(|| rule::NO_CONTEXT.broken("no context is current"))?;
-        self.ensure_active(context)?;
-        Ok(context)
+    pub(crate) fn active_current(&self, process: ProcessId) -> Outcome<Scope> {
+        let scope = self.current(process);
+        let scope = scope.ok_or_else(|| rule::NO_CONTEXT.broken("no context is current"))?;
+        ensure!(
+            scope.green.is_none_or(|green| self.greens.contains(green)),
+            rule::CONTEXT_INACTIVE,
+            "the current green context is destroyed"
+        );
+        self.ensure_active(scope.primary)?;
+        Ok(scope)
     }
 
     pub(crate) fn ensure_active(&self, context: Handle) -> Outcome {
@@ -58,24 +135,20 @@ impl Model {
             .map_or(Ok(()), |code| Err(Failure::Status(code)))
     }
 
-    pub(crate) fn push_context(&mut self, process: ProcessId, context: Handle) -> Outcome {
-        self.contexts.get(process, context)?;
-        let stacks = &mut self.process_mut(process).stacks;
-        stacks
-            .entry(thread::current().id())
-            .or_default()
-            .push(context);
-        Ok(())
+    pub(crate) fn push_context(&mut self, process: ProcessId, scope: Scope) {
+        let stack = self
+            .process_mut(process)
+            .stacks
+            .entry(thread::current().id());
+        stack.or_insert_with(Stack::new).scopes.push(scope);
     }
 
-    pub(crate) fn pop_context(&mut self, process: ProcessId) -> Option<Handle> {
-        let (stacks, thread) = (
-            &mut self.process_mut(process).stacks,
-            thread::current().id(),
-        );
-        let stack = stacks.get_mut(&thread)?;
-        let popped = stack.pop();
-        if stack.is_empty() {
+    pub(crate) fn pop_context(&mut self, process: ProcessId) -> Option<Scope> {
+        let thread = thread::current().id();
+        let stacks = &mut self.process_mut(process).stacks;
+        let scopes = &mut stacks.get_mut(&thread)?.scopes;
+        let popped = scopes.pop();
+        if scopes.is_empty() {
             stacks.remove(&thread);
         }
         popped

@@ -19,6 +19,8 @@ const RESERVED_SHARED: u32 = 1 << 10;
 
 const OWNER_ACCESS: Attribute =
     Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_ACCESS_ON_OWNER_DEVICE_SUPPORTED;
+const LOCALIZED_RDMA: Attribute =
+    Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_LOCALIZED_MEMORY_SUPPORTED;
 
 impl Model {
     /// Checks a `CUdevice`, which is its ordinal.
@@ -95,6 +97,7 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
             | Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
             | Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
+            | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
@@ -133,6 +136,7 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT => {
                 since(13040, machine.sms_per_domain())?
             }
+            LOCALIZED_RDMA => since(13040, machine.localized_rdma.into())?,
             _ => return None,
         };
         Some(value as i32)

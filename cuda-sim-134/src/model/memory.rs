@@ -30,6 +30,8 @@ pub(crate) struct BlockId(Handle);
 
 pub(crate) struct Block {
     pub(crate) home: Home,
+    /// The locality domain, on a GPU that has several.
+    pub(crate) domain: Option<u32>,
     /// Made with the fabric handle type.
     pub(crate) shareable: bool,
     /// The handles and address ranges that keep it alive.
@@ -106,6 +108,7 @@ impl Memory {
             id,
             Block {
                 home,
+                domain: None,
                 shareable,
                 users: 1,
                 bindings: 0,

@@ -4,9 +4,10 @@ pub(crate) mod access;
 pub(crate) mod address;
 mod allocate;
 pub(crate) mod binding;
-mod context;
+pub(crate) mod context;
 pub(crate) mod device;
 pub(crate) mod endpoint;
+pub(crate) mod green;
 pub(crate) mod ids;
 pub(crate) mod log;
 pub(crate) mod memory;
@@ -16,6 +17,7 @@ mod pool;
 pub(crate) mod rule;
 pub(crate) mod storage;
 pub(crate) mod table;
+pub(crate) mod topology;
 mod vmm;
 
 use std::{
@@ -28,8 +30,9 @@ use cuda_sys_134::CUresult;
 
 use self::{
     address::AddressSpace,
-    context::Context,
+    context::{Context, Stack},
     endpoint::Endpoint,
+    green::{Green, Resources},
     ids::Ids,
     log::Log,
     memory::{BlockId, Memory},
@@ -45,7 +48,7 @@ pub(crate) struct Process {
     pub(crate) ids: Ids,
     /// The primary context of each GPU.
     pub(crate) primaries: Vec<Handle>,
-    stacks: HashMap<ThreadId, Vec<Handle>>,
+    stacks: HashMap<ThreadId, Stack>,
 }
 
 pub(crate) struct Model {
@@ -54,6 +57,9 @@ pub(crate) struct Model {
     pub(crate) log: Log,
     pub(crate) memory: Memory,
     pub(crate) contexts: Table<Context>,
+    pub(crate) greens: Table<Green>,
+    descriptors: Table<Resources>,
+    pub(crate) descriptors_generated: u64,
     pub(crate) endpoints_stalled: bool,
     /// Tells this machine's UUIDs from those of others in the program.
     serial: u64,
@@ -75,6 +81,9 @@ impl Model {
             log: Log::default(),
             memory: Memory::new(machine.gpus, machine.gpu_memory),
             contexts: Table::new("context", CUresult::CUDA_ERROR_INVALID_CONTEXT),
+            greens: Table::new("green context", CUresult::CUDA_ERROR_INVALID_CONTEXT),
+            descriptors: Table::new("resource descriptor", CUresult::CUDA_ERROR_INVALID_VALUE),
+            descriptors_generated: 0,
             endpoints_stalled: false,
             serial: CREATED.fetch_add(1, Ordering::Relaxed),
             processes: BTreeMap::new(),
@@ -141,7 +150,10 @@ impl Model {
                 leaks.push(format!("context of GPU {gpu} (retain count {retains})"));
             }
         }
-        leaks.extend(self.pool_handles.leaks(process));
+        leaks.extend(self.greens.leaks(process));
+        let pools = self.pool_handles.owned_by(process).map(|(pool, ())| pool);
+        let created = pools.filter(|pool| !self.pools[pool].is_default);
+        leaks.extend(created.map(|pool| self.pool_handles.describe(pool)));
         leaks.extend(self.physical.leaks(process));
         let regions = addresses
             .regions
@@ -178,6 +190,8 @@ impl Model {
         for pool in self.pool_handles.sweep(process, |()| true) {
             self.retire_pool(pool);
         }
+        self.greens.sweep(process, |_| true);
+        self.descriptors.sweep(process, |_| true);
         self.contexts.sweep(process, |_| true);
         self.processes.remove(&process);
     }

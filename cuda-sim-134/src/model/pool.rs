@@ -11,6 +11,9 @@ use super::{
 pub(crate) struct Pool {
     process: ProcessId,
     pub(crate) gpu: usize,
+    pub(crate) domain: Option<u32>,
+    /// The driver owns a default pool, so it neither leaks nor can be destroyed.
+    pub(super) is_default: bool,
     pub(crate) handle_types: u32,
     pub(crate) shareable: bool,
     /// 0 means no limit.
@@ -34,6 +37,7 @@ impl Model {
         &mut self,
         process: ProcessId,
         gpu: usize,
+        domain: Option<u32>,
         handle_types: u32,
         max_size: u64,
     ) -> Outcome<Handle> {
@@ -43,6 +47,8 @@ impl Model {
         let pool = Pool {
             process,
             gpu,
+            domain,
+            is_default: false,
             handle_types,
             shareable,
             max_size: max_size
@@ -62,6 +68,23 @@ impl Model {
         Ok(handle)
     }
 
+    pub(crate) fn default_pool(
+        &mut self,
+        process: ProcessId,
+        gpu: usize,
+        domain: Option<u32>,
+    ) -> Outcome<Handle> {
+        let known = self.pools.iter().find(|(_, pool)| {
+            pool.is_default && (pool.process, pool.gpu, pool.domain) == (process, gpu, domain)
+        });
+        if let Some((handle, _)) = known {
+            return Ok(*handle);
+        }
+        let handle = self.create_pool(process, gpu, domain, 0, 0)?;
+        self.account(handle).is_default = true;
+        Ok(handle)
+    }
+
     /// The pool behind a handle from the caller.
     pub(crate) fn pool(&mut self, process: ProcessId, handle: Handle) -> Outcome<&mut Pool> {
         self.pool_handles.get(process, handle)?;
@@ -75,6 +98,11 @@ impl Model {
     }
 
     pub(crate) fn destroy_pool(&mut self, process: ProcessId, handle: Handle) -> Outcome {
+        ensure!(
+            !self.pool(process, handle)?.is_default,
+            rule::BAD_ARGUMENT,
+            "a default pool cannot be destroyed"
+        );
         self.pool_handles.remove(process, handle)?;
         self.retire_pool(handle);
         Ok(())
@@ -118,7 +146,8 @@ impl Model {
     ) -> Outcome<u64> {
         let granularity = self.machine.granularity;
         let pool = self.pool(process, handle)?;
-        let (gpu, shareable, limit) = (pool.gpu, pool.shareable, pool.max_size);
+        let (gpu, domain, shareable, limit) =
+            (pool.gpu, pool.domain, pool.shareable, pool.max_size);
         let used = pool.used.saturating_add(len);
         let needed = used
             .checked_next_multiple_of(granularity)
@@ -138,7 +167,7 @@ impl Model {
             pool: handle,
             reached: false,
         };
-        let start = self.place(process, gpu, len, 0, shareable, origin)?;
+        let start = self.place(process, (gpu, domain), len, 0, shareable, origin)?;
         let pool = self.account(handle);
         pool.used = used;
         pool.used_high = pool.used_high.max(used);

@@ -93,6 +93,19 @@ rules! {
     WRONG_CONTEXT = "wrong-context", Refused, CUDA_ERROR_INVALID_HANDLE;
     EVENT_UNTIMED = "event-untimed", Refused, CUDA_ERROR_INVALID_HANDLE;
 
+    RESOURCE_TYPE = "resource-type", Refused, CUDA_ERROR_INVALID_RESOURCE_TYPE;
+    RESOURCE_FORGED = "resource-forged", Refused, CUDA_ERROR_INVALID_VALUE;
+    RESOURCE_MIX = "resource-mix", Refused, CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+    SPLIT_INPUT = "split-input", Refused, CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+    SPLIT_COUNT = "split-count", Refused, CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+    SPLIT_DOMAIN = "split-domain", Refused, CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+    SPLIT_TOPOLOGY = "split-topology", Refused, CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION;
+    STREAM_DETACHED = "stream-detached", Refused, CUDA_ERROR_STREAM_DETACHED;
+    GREEN_CONTEXT_SHARED = "green-context-shared", Undefined, CUDA_ERROR_INVALID_CONTEXT;
+    BAD_DOMAIN = "bad-domain", Refused, CUDA_ERROR_INVALID_VALUE;
+    NOT_LOCALIZABLE = "not-localizable", Refused, CUDA_ERROR_NOT_SUPPORTED;
+    LOCALIZED_RDMA = "localized-rdma", Refused, CUDA_ERROR_INVALID_VALUE;
+
     OUT_OF_MEMORY = "out-of-memory", Refused, CUDA_ERROR_OUT_OF_MEMORY;
     BAD_FREE = "bad-free", Undefined, CUDA_ERROR_INVALID_VALUE;
     COPY_RANGE = "copy-range", Refused, CUDA_ERROR_INVALID_VALUE;

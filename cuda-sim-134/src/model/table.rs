@@ -97,6 +97,11 @@ impl<T> Table<T> {
         Ok(())
     }
 
+    /// The objects of every process, oldest first.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.objects.values().map(|(_, object)| object)
+    }
+
     pub(crate) fn owned_by(&self, process: ProcessId) -> impl Iterator<Item = (Handle, &T)> {
         self.objects
             .iter()

@@ -89,11 +89,12 @@ impl Model {
         &mut self,
         process: ProcessId,
         home: Home,
+        domain: Option<u32>,
         size: u64,
         handle_types: u32,
     ) -> Outcome<Handle> {
         ensure!(size > 0, rule::BAD_ARGUMENT, "the size is 0");
-        ensure_multiple("size", size, self.machine.granularity)?;
+        ensure_multiple("size", size, self.machine.granularity_of(domain))?;
         let shareable = self.check_handle_types(handle_types)?;
         ensure!(
             matches!(home, Home::Gpu(_)) || size <= LARGEST_HOST_BLOCK,
@@ -102,6 +103,7 @@ impl Model {
         );
         let storage = Storage::new(size, self.rng.u64(..));
         let block = self.memory.create(home, storage, size, shareable)?;
+        self.memory.block_mut(block).domain = domain;
         Ok(self.physical.insert(process, block))
     }
 
@@ -121,8 +123,9 @@ impl Model {
     ) -> Outcome {
         let block = *self.physical.get(process, handle)?;
         ensure!(size > 0, rule::BAD_ARGUMENT, "the size is 0");
-        ensure_multiple("address", start, self.machine.granularity)?;
-        ensure_multiple("size", size, self.machine.granularity)?;
+        let granularity = self.machine.granularity_of(self.memory.block(block).domain);
+        ensure_multiple("address", start, granularity)?;
+        ensure_multiple("size", size, granularity)?;
         let held = self.memory.block(block).size();
         ensure!(
             size <= held,
