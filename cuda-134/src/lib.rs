@@ -22,6 +22,12 @@
 //! # Ok::<(), cuda_134::Error>(())
 //! ```
 //!
+//! | To | Start at |
+//! |---|---|
+//! | keep SMs and memory on one die | [`Device::locality_domains`], [`Device::split`] |
+//! | find and move the pages of unified memory | [`Driver::residency`], [`Stream::prefetch`], [`Device::memory_mode`] |
+//! | run one's own kernel | [`Module`] |
+//!
 //! Every operand is checked before a launch, and outlives the work that uses it, in any drop order
 //! and on any thread. Device memory is [`Pod`] and is reached by copies, so a race on it gives wrong
 //! numbers and nothing worse.
@@ -40,7 +46,10 @@ mod device;
 mod driver;
 mod error;
 mod fabric;
+mod locality;
 mod memory;
+mod module;
+mod residency;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod stream;
@@ -54,5 +63,11 @@ pub use fabric::{
     BitAnd, BitOr, BitXor, Endpoint, EndpointBuilder, Max, Min, Peer, PeerSlice, Reduction, Remote,
     Sum, Ticket, Transport,
 };
-pub use memory::{DeviceBuffer, DeviceSlice, Local};
+pub use locality::{Domain, GreenContext, Partition, Striped, Workqueues};
+pub use memory::{DeviceBuffer, DeviceSlice, Local, Managed, Pinned, View, ViewMut};
+pub use module::{Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, Value};
+pub use residency::{
+    Advice, Evidence, Location, MemoryMode, MemoryModeReport, Residency, ResidencyQuery, Run,
+    Unified,
+};
 pub use stream::{Event, Stream};

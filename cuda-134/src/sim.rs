@@ -16,12 +16,10 @@
 //! # Ok::<(), cuda_134::Error>(())
 //! ```
 
-use std::sync::Arc;
-
 pub use cuda_sim_134::*;
 use cuda_sys_134::Api;
 
-use crate::driver::Driver;
+use crate::driver::{Driver, Host};
 use crate::error::{ErrorKind, LoadFailure, Result};
 
 impl Driver {
@@ -38,7 +36,17 @@ impl Driver {
         // SAFETY: the simulator implements the driver's ABI, and its entry points are valid while
         // `process` lives, which the driver sees to.
         let api = unsafe { Api::from_get_proc_address(process.get_proc_address()) }?;
-        Self::start(api, Some(Arc::new(process)))
+        Self::start(api, process)
+    }
+}
+
+impl Host for Process {
+    fn page_size(&self) -> usize {
+        Process::page_size(self)
+    }
+
+    fn read_file(&self, path: &str) -> Option<String> {
+        Process::read_file(self, path)
     }
 }
 

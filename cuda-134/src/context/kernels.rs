@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use cuda_sys_134::{Api, CUfunction_attribute, CUkernel, CUlibrary, CUstream};
 
-use super::{Handle, Owned, Primary};
+use super::{Handle, Owned, Scope};
 use crate::device::Device;
 use crate::error::{ErrorKind, Result};
 
@@ -70,7 +70,7 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub(super) fn load(device: &Device, primary: &Arc<Primary>) -> Result<Self> {
+    pub(super) fn load(device: &Device, primary: &Arc<Scope>) -> Result<Self> {
         let capabilities = device.capabilities();
         let mut kernels = Self {
             table: [Handle(ptr::null_mut()); _],
@@ -108,18 +108,11 @@ impl Kernels {
         });
         for &(builtin, name) in POINTER_KERNELS.iter().chain(more) {
             let mut kernel = ptr::null_mut();
-            let mut function = ptr::null_mut();
+
             // SAFETY: the library is live, the name ends in NUL, and the outputs are live locals.
             unsafe {
                 cuda.cuLibraryGetKernel(&mut kernel, library, name.as_ptr())?;
-                cuda.cuKernelSetAttribute(
-                    CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                    kernels.shared_limit.cast_signed(),
-                    kernel,
-                    device.raw(),
-                )?;
-                cuda.cuKernelGetFunction(&mut function, kernel)?;
-                cuda.cuFuncLoad(function)?;
+                make_ready(&cuda, device, kernel, kernels.shared_limit)?;
             }
             kernels.table[builtin as usize] = Handle(kernel);
         }
@@ -173,5 +166,26 @@ impl Kernels {
             reason: format!("it needs compute capability 9.0, and this GPU has {major}.{minor}"),
         }
         .into()
+    }
+}
+
+/// Loads `kernel` into the current context, and lets it have `shared_bytes` of dynamic shared memory.
+///
+/// # Safety
+///
+/// The kernel is live, and the current context is of `device`.
+pub(crate) unsafe fn make_ready(
+    cuda: &Api,
+    device: &Device,
+    kernel: CUkernel,
+    shared_bytes: u32,
+) -> Result<()> {
+    let opt_in = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    let mut function = ptr::null_mut();
+    // SAFETY: the caller vouches for the kernel, and the output is a live local.
+    unsafe {
+        cuda.cuKernelSetAttribute(opt_in, shared_bytes.cast_signed(), kernel, device.raw())?;
+        cuda.cuKernelGetFunction(&mut function, kernel)?;
+        Ok(cuda.cuFuncLoad(function)?)
     }
 }

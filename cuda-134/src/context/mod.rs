@@ -1,28 +1,30 @@
 //! What the library keeps in a GPU's primary context.
 
 mod kernels;
-mod primary;
+mod owned;
+mod scope;
 mod words;
 
 use std::sync::Arc;
 
 use crate::device::{Device, Slot};
 use crate::error::Result;
-pub(crate) use kernels::{Builtin, Kernels, Shape};
-pub(crate) use primary::{Handle, Owned, Primary};
+pub(crate) use kernels::{Builtin, Kernels, Shape, make_ready};
+pub(crate) use owned::{Handle, Owned};
+pub(crate) use scope::Scope;
 pub(crate) use words::{Word, Words};
 
 pub(crate) struct Context {
     pub(crate) ordinal: usize,
     pub(crate) kernels: Kernels,
     pub(crate) words: Arc<Words>,
-    pub(crate) primary: Arc<Primary>,
+    pub(crate) primary: Arc<Scope>,
 }
 
 impl Device {
     pub(crate) fn context(&self) -> Result<Arc<Context>> {
         self.cached(Slot::Context, || {
-            let primary = Primary::retain(self)?;
+            let primary = Scope::primary(self)?;
             Ok(Context {
                 ordinal: self.ordinal(),
                 kernels: Kernels::load(self, &primary)?,

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP};
 
-use super::{Handle, Owned, Primary};
+use super::{Handle, Owned, Scope};
 use crate::driver::lock;
 use crate::error::Result;
 
@@ -19,7 +19,7 @@ const PAGE: usize = 4096;
 const SPACING: usize = 128;
 
 pub(crate) struct Words {
-    primary: Arc<Primary>,
+    primary: Arc<Scope>,
     stock: Mutex<Stock>,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Word {
 }
 
 impl Words {
-    pub(super) fn new(primary: &Arc<Primary>) -> Arc<Self> {
+    pub(super) fn new(primary: &Arc<Scope>) -> Arc<Self> {
         Arc::new(Self {
             primary: Arc::clone(primary),
             stock: Mutex::default(),

@@ -18,6 +18,12 @@ pub struct Capabilities {
     counted_operations: bool,
     owner_access: bool,
     shareable_endpoints: bool,
+    locality_domains: usize,
+    multiprocessors_per_domain: u32,
+    concurrent_managed_access: bool,
+    pageable_memory_access: bool,
+    pub(crate) max_grid: [u32; 3],
+    pub(crate) max_block: [u32; 3],
 }
 
 impl Capabilities {
@@ -25,12 +31,7 @@ impl Capabilities {
     pub(crate) const FABRIC_SINCE: Version = Version::new(13, 3);
 
     pub(super) fn query(cuda: &Cuda, device: CUdevice) -> Result<Self> {
-        let number = |attribute| -> Result<u32> {
-            let mut value = 0;
-            // SAFETY: the pointer is to a live integer.
-            unsafe { cuda.cuDeviceGetAttribute(&mut value, attribute, device) }?;
-            Ok(value.cast_unsigned())
-        };
+        let number = |name| attribute(cuda, device, name);
         // A driver refuses an attribute that is newer than itself.
         let since = |version, attribute| {
             (cuda.driver_version() >= version)
@@ -55,12 +56,21 @@ impl Capabilities {
         )?
         .is_none_or(|types| types & fabric_handle.0 != 0);
 
+        let multiprocessors = number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let domains = |attribute| since(Version::new(13, 4), attribute);
+
         Ok(Self {
             compute_capability: (
                 number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
-            multiprocessors: number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            multiprocessors,
+            locality_domains: domains(Attribute::CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_COUNT)?.map_or(1, |count| count.max(1) as usize),
+            multiprocessors_per_domain: domains(Attribute::CU_DEVICE_ATTRIBUTE_LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT)?.unwrap_or(multiprocessors),
+            concurrent_managed_access: number(Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0,
+            pageable_memory_access: number(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0,
+            max_grid: [number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?],
+max_block: [number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?],
             memory,
             shared_memory_per_block: number(
                 Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
@@ -102,6 +112,26 @@ impl Capabilities {
         self.shared_memory_per_block
     }
 
+    /// How many locality domains it has: 1 on a driver before 13.4.
+    pub fn locality_domains(&self) -> usize {
+        self.locality_domains
+    }
+
+    /// How many SMs each locality domain is sure to have. The domains may not add up to the GPU.
+    pub fn multiprocessors_per_domain(&self) -> u32 {
+        self.multiprocessors_per_domain
+    }
+
+    /// Whether the CPU may touch managed memory while a kernel runs.
+    pub fn concurrent_managed_access(&self) -> bool {
+        self.concurrent_managed_access
+    }
+
+    /// Whether its kernels can use malloc'd memory.
+    pub fn pageable_memory_access(&self) -> bool {
+        self.pageable_memory_access
+    }
+
     /// Whether it has Compute Fabric Transport, with unicast logical endpoints.
     pub fn fabric(&self) -> bool {
         self.fabric
@@ -126,4 +156,11 @@ impl Capabilities {
     pub fn shareable_endpoints(&self) -> bool {
         self.shareable_endpoints
     }
+}
+
+pub(super) fn attribute(cuda: &Cuda, device: CUdevice, attribute: Attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { cuda.cuDeviceGetAttribute(&mut value, attribute, device) }?;
+    Ok(value.cast_unsigned())
 }

@@ -7,10 +7,10 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use cuda_sys_134::{CUdevice, CUuuid};
+use cuda_sys_134::{CUdevice, CUdevice_attribute, CUuuid};
 use once_cell::sync::OnceCell;
 
-use crate::driver::{Cuda, Driver, Opaque, cached};
+use crate::driver::{Cuda, Driver, Opaque, cached, text_of};
 use crate::error::{ErrorKind, Operation, Result};
 pub use capabilities::Capabilities;
 pub(crate) use topology::Clique;
@@ -45,10 +45,12 @@ struct Gpu {
 pub(crate) enum Slot {
     Context,
     Heap,
+    Domains,
+    BackfilledDomains,
 }
 
 impl Slot {
-    const COUNT: usize = Self::Heap as usize + 1;
+    const COUNT: usize = Self::BackfilledDomains as usize + 1;
 }
 
 impl Driver {
@@ -84,11 +86,11 @@ impl Gpu {
             cuda.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, raw)?;
             cuda.cuDeviceGetUuid(&mut uuid, raw)?;
         }
-        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+
         Ok(Self {
             ordinal,
             raw,
-            name: String::from_utf8_lossy(name).into_owned(),
+            name: text_of(&name),
             uuid: Uuid(uuid.bytes),
             capabilities: Capabilities::query(cuda, raw)?,
             slots: Default::default(),
@@ -140,6 +142,37 @@ impl Device {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         cached(&self.gpu.slots[slot as usize], make)
+    }
+
+    pub(crate) fn has_context(&self) -> bool {
+        self.gpu.slots[Slot::Context as usize].get().is_some()
+    }
+
+    pub(crate) fn attribute(&self, attribute: CUdevice_attribute) -> Result<u32> {
+        capabilities::attribute(self.cuda(), self.raw(), attribute)
+    }
+
+    pub(crate) fn check_domain(&self, domain: usize) -> Result<()> {
+        let (device, count) = (self.ordinal(), self.capabilities().locality_domains());
+        if domain < count {
+            return Ok(());
+        }
+        Err(ErrorKind::NoSuchDomain {
+            device,
+            domain,
+            count,
+        }
+        .into())
+    }
+
+    /// Domain 0, if that is the whole GPU.
+    pub(crate) fn only_domain(&self) -> Option<usize> {
+        (self.capabilities().locality_domains() == 1).then_some(0)
+    }
+
+    /// `domain`, unless it is the whole GPU. That needs no naming, and an older driver takes none.
+    pub(crate) fn localized(&self, domain: usize) -> Option<usize> {
+        self.only_domain().is_none().then_some(domain)
     }
 
     /// Checks that an operand for `operand` may be used on a stream of this GPU.

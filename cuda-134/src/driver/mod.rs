@@ -1,16 +1,21 @@
 //! The loaded driver, and what lives as long as it does.
 
+mod backoff;
+mod host;
 mod reaper;
 
 use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use cuda_sys_134::Api;
 use once_cell::sync::OnceCell;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+pub(crate) use backoff::Backoff;
+pub(crate) use host::Host;
+use host::ThisHost;
 pub(crate) use reaper::{Reaper, Timeline};
 
 /// Something that a lower layer keeps alive for a higher one.
@@ -47,8 +52,8 @@ struct Shared {
 /// [`Driver`], so there is no cycle.
 pub(crate) struct Cuda {
     api: Api,
-    /// Whatever keeps the entry points valid.
-    _provider: Option<Opaque>,
+    /// It also keeps a simulator's entry points valid.
+    host: Box<dyn Host>,
 }
 
 impl Cuda {
@@ -77,11 +82,11 @@ impl Driver {
     pub fn load() -> Result<Self> {
         static LOADED: OnceCell<Driver> = OnceCell::new();
         LOADED
-            .get_or_try_init(|| Self::start(Api::load()?, None))
+            .get_or_try_init(|| Self::start(Api::load()?, ThisHost))
             .cloned()
     }
 
-    pub(crate) fn start(api: Api, provider: Option<Opaque>) -> Result<Self> {
+    pub(crate) fn start(api: Api, host: impl Host + 'static) -> Result<Self> {
         api.init()?;
         let mut count = 0;
         // SAFETY: the pointer is to a live integer.
@@ -89,7 +94,7 @@ impl Driver {
         Ok(Self(Arc::new(Shared {
             cuda: Arc::new(Cuda {
                 api,
-                _provider: provider,
+                host: Box::new(host),
             }),
             reaper: Reaper::default(),
             gpus: (0..count).map(|_| OnceCell::new()).collect(),
@@ -111,6 +116,20 @@ impl Driver {
 
     pub(crate) fn cuda(&self) -> &Arc<Cuda> {
         &self.0.cuda
+    }
+
+    pub(crate) fn host(&self) -> &dyn Host {
+        &*self.cuda().host
+    }
+
+    /// Fails, naming both versions, if the driver is too old for `feature`.
+    pub(crate) fn require(&self, feature: &'static str, needs: Version) -> Result<()> {
+        let found = self.version();
+        if found >= needs {
+            return Ok(());
+        }
+        let reason = format!("it needs CUDA {needs}, and the driver supports {found}");
+        Err(ErrorKind::Unsupported { feature, reason }.into())
     }
 
     pub(crate) fn reaper(&self) -> &Reaper {
@@ -191,4 +210,19 @@ pub(crate) fn cached<T: Any + Send + Sync>(
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// As [`lock`], unless another thread holds it.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// The C string that the driver has written to `buffer`.
+pub(crate) fn text_of(buffer: &[u8]) -> String {
+    let text = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(text).into_owned()
 }

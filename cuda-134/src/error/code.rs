@@ -10,6 +10,11 @@ use cuda_sys_134::CUresult;
 pub struct Code(pub(crate) u32);
 
 impl Code {
+    pub(crate) const INVALID_VALUE: Self = Self(CUresult::CUDA_ERROR_INVALID_VALUE.0);
+    pub(crate) const INVALID_CONTEXT: Self = Self(CUresult::CUDA_ERROR_INVALID_CONTEXT.0);
+    pub(crate) const INVALID_RESOURCE_CONFIGURATION: Self =
+        Self(CUresult::CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION.0);
+    pub(crate) const NOT_FOUND: Self = Self(CUresult::CUDA_ERROR_NOT_FOUND.0);
     pub(crate) const OUT_OF_MEMORY: Self = Self(CUresult::CUDA_ERROR_OUT_OF_MEMORY.0);
     pub(crate) const NOT_READY: Self = Self(CUresult::CUDA_ERROR_NOT_READY.0);
     pub(crate) const NOT_PERMITTED: Self = Self(CUresult::CUDA_ERROR_NOT_PERMITTED.0);

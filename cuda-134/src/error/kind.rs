@@ -1,10 +1,9 @@
 //! The causes of errors, and their messages.
 
-use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::Code;
+use super::{Code, LoadFailure, Operation, TicketFault};
 
 /// The cause of an [`Error`](crate::Error). GPUs are named by ordinal.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -167,6 +166,106 @@ pub enum ErrorKind {
         outer: Range<usize>,
     },
 
+    /// Work was queued on a buffer while the CPU has a view of it.
+    #[error("the host has {views} view(s) of an operand; drop them before queuing work on it")]
+    #[non_exhaustive]
+    Viewed {
+        /// How many guards live, or were forgotten.
+        views: usize,
+    },
+
+    /// The memory is of a kind whose pages do not move.
+    #[error("{operation} of {bytes} bytes was refused: {reason}")]
+    #[non_exhaustive]
+    NotUnified {
+        /// The call.
+        operation: Operation,
+        /// The size of the memory.
+        bytes: usize,
+        /// What kind it is.
+        reason: String,
+    },
+
+    /// A residency query would have too many regions.
+    #[error(
+        "a map of {bytes} bytes by {granularity} has {regions} regions, and the limit is {limit}; \
+         summarise by {finest} or more"
+    )]
+    #[non_exhaustive]
+    TooFine {
+        /// The size of the memory.
+        bytes: usize,
+        /// The summary granularity, in whole pages.
+        granularity: usize,
+        /// The regions that it gives.
+        regions: usize,
+        /// The most that a query may have.
+        limit: usize,
+        /// The finest granularity that works.
+        finest: usize,
+    },
+
+    /// No locality domain has this index.
+    #[error("GPU {device} has no locality domain {domain}: it has {count}")]
+    #[non_exhaustive]
+    NoSuchDomain {
+        /// The GPU.
+        device: usize,
+        /// The index asked for.
+        domain: usize,
+        /// How many domains there are.
+        count: usize,
+    },
+
+    /// A GPU's SMs cannot be divided as asked.
+    #[error(
+        "GPU {device} ({multiprocessors} SMs, {per_domain} in each domain, aligned to \
+         {alignment}) cannot be split into [{request}]: {reason}"
+    )]
+    #[non_exhaustive]
+    Split {
+        /// The GPU.
+        device: usize,
+        /// The parts, in words.
+        request: String,
+        /// The SMs that it has.
+        multiprocessors: u32,
+        /// The SMs that each locality domain is sure to have.
+        per_domain: u32,
+        /// The default size of a co-scheduled group.
+        alignment: u32,
+        /// What is wrong, and the remedy.
+        reason: String,
+    },
+
+    /// Device code could not be loaded.
+    #[error("the module was not loaded: {detail}")]
+    #[non_exhaustive]
+    Module {
+        /// The driver's code, if it got that far.
+        code: Option<Code>,
+        /// Why, with the compiler's log.
+        detail: String,
+    },
+
+    /// A module has no kernel of this name.
+    #[error("the module has no kernel {name:?}; a C++ name is mangled unless it is extern \"C\"")]
+    #[non_exhaustive]
+    NoSuchKernel {
+        /// The name asked for.
+        name: String,
+    },
+
+    /// A launch's arguments or configuration do not fit its kernel.
+    #[error("kernel {kernel} was not launched: {problem}")]
+    #[non_exhaustive]
+    Launch {
+        /// The kernel's name.
+        kernel: String,
+        /// What does not fit, with the numbers.
+        problem: String,
+    },
+
     /// No transport leads from a GPU to an endpoint.
     #[error("GPU {device} cannot reach the endpoint: {reason}")]
     #[non_exhaustive]
@@ -254,113 +353,5 @@ fn overrun(start: u128, end: u128, len: usize) -> String {
         "starts after its end, in".to_owned()
     } else {
         format!("ends {} past", end.saturating_sub(len as u128))
-    }
-}
-
-/// Why [`Driver::load`](crate::Driver::load) failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LoadFailure {
-    /// No driver library could be opened.
-    NotFound,
-    /// The library is the toolkit's link-time stub.
-    Stub,
-    /// The driver is older than CUDA 13.0.
-    TooOld,
-    /// The driver sees no GPU.
-    NoDevice,
-    /// Something else, which the message names.
-    Other,
-}
-
-/// What is wrong with a [`Ticket`](crate::Ticket).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum TicketFault {
-    /// It is cut short, or has bytes after its end.
-    #[error("it has {found} bytes, not {expected}; send all of it and nothing else")]
-    #[non_exhaustive]
-    Length {
-        /// The bytes given.
-        found: usize,
-        /// The bytes in a ticket.
-        expected: usize,
-    },
-    /// It does not start as a ticket does.
-    #[error("it does not start with the ticket signature")]
-    Signature,
-    /// Its format is not one that this version of the crate reads.
-    #[error("it has format {found}, and this version of cuda-134 reads format {supported}")]
-    #[non_exhaustive]
-    Version {
-        /// The ticket's format.
-        found: u16,
-        /// The newest format known.
-        supported: u16,
-    },
-    /// It was changed on the way.
-    #[error("it is damaged: its checksum is {stored:#010x}, and its bytes give {computed:#010x}")]
-    #[non_exhaustive]
-    Checksum {
-        /// The checksum in the ticket.
-        stored: u32,
-        /// The checksum of its bytes.
-        computed: u32,
-    },
-    /// It is intact, and describes no endpoint that could exist.
-    #[error("its {field} is impossible")]
-    #[non_exhaustive]
-    Field {
-        /// The part that is wrong.
-        field: &'static str,
-    },
-    /// It is for elements of another size.
-    #[error("it is for elements of {found} bytes, and the type asked for has {expected}")]
-    #[non_exhaustive]
-    ElementSize {
-        /// The size in the ticket.
-        found: usize,
-        /// The size of the type.
-        expected: usize,
-    },
-}
-
-/// The call that an error is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation {
-    /// A copy from the host.
-    Upload,
-    /// A copy to the host.
-    Download,
-    /// A copy within a GPU.
-    Copy,
-    /// A fill.
-    Fill,
-    /// A put.
-    Put,
-    /// A get.
-    Get,
-    /// A reduction.
-    Reduce,
-    /// A wait for an event or a stream, or a timing.
-    Wait,
-    /// A connection to an endpoint.
-    Connect,
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Upload => "upload",
-            Self::Download => "download",
-            Self::Copy => "copy",
-            Self::Fill => "fill",
-            Self::Put => "put",
-            Self::Get => "get",
-            Self::Reduce => "reduce",
-            Self::Wait => "wait",
-            Self::Connect => "connect",
-        })
     }
 }

@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 mod code;
+mod detail;
 mod kind;
 
 use std::fmt;
@@ -8,7 +9,8 @@ use std::fmt;
 use cuda_sys_134::{CallError, LoadError};
 
 pub use code::Code;
-pub use kind::{ErrorKind, LoadFailure, Operation, TicketFault};
+pub use detail::{LoadFailure, Operation, TicketFault};
+pub use kind::ErrorKind;
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,6 +41,7 @@ impl Error {
     pub fn code(&self) -> Option<Code> {
         match *self.0 {
             ErrorKind::Driver { code, .. } | ErrorKind::NoImex { code, .. } => Some(code),
+            ErrorKind::Module { code, .. } => code,
             ErrorKind::OutOfMemory { .. } => Some(Code::OUT_OF_MEMORY),
             _ => None,
         }

@@ -18,7 +18,7 @@ use super::owner::Owner;
 use super::peer::Transport;
 use crate::device::{Capabilities, Device};
 use crate::error::{Code, Error, ErrorKind, Result};
-use crate::memory::{Mapping, Region};
+use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
 use crate::stream::{Resource, Tracked};
 
 const FABRIC: &str = "Compute Fabric Transport";
@@ -44,6 +44,7 @@ pub struct EndpointBuilder<T: Pod> {
     deadline: Duration,
     transport: Option<Transport>,
     shareable: Option<bool>,
+    domain: Option<usize>,
     _element: PhantomData<fn(T) -> T>,
 }
 
@@ -61,6 +62,7 @@ impl<T: Pod> EndpointBuilder<T> {
             deadline: DEFAULT_DEADLINE,
             transport: None,
             shareable: None,
+            domain: None,
             _element: PhantomData,
         }
     }
@@ -85,8 +87,16 @@ impl<T: Pod> EndpointBuilder<T> {
         self
     }
 
+    /// Places its memory in this locality domain.
+    pub fn locality_domain(mut self, index: usize) -> Self {
+        self.domain = Some(index);
+        self
+    }
+
     /// Makes the endpoint. When this returns it is bound and zeroed, so any peer may use it.
     pub fn build(self) -> Result<Endpoint<T>> {
+        self.domain
+            .map_or(Ok(()), |domain| self.device.check_domain(domain))?;
         // The attributes say nothing of IMEX or of the fabric's health, so the only test is to try.
         let fabric = self.allow_fabric();
         let not_shareable = match fabric.clone().and_then(|()| self.allow_sharing()) {
@@ -141,13 +151,17 @@ impl<T: Pod> EndpointBuilder<T> {
         let device = &self.device;
         let shareable = not_shareable.is_none();
         let mut properties = fabric.is_ok().then(|| properties(device, shareable));
-        let layout = self.layout(properties.as_ref(), shareable)?;
+        let domain = self.domain.and_then(|domain| device.localized(domain));
+        let placement = Placement { domain, shareable };
+        let granularity = Mapping::granularity(device, placement)?;
+        let layout = self.layout(properties.as_ref(), granularity)?;
         let size = layout.size as usize;
+        let chunks = [Chunk { size, placement }];
 
         let heap = device.heap()?;
         let mut backing = Backing {
             id: None,
-            memory: heap.with_room(device, size, || Mapping::new(device, size, shareable))?,
+            memory: heap.with_room(device, size, || Mapping::new(device, &chunks, granularity))?,
         };
         let mut raw_id = 0;
         if let Some(properties) = &mut properties {
@@ -161,7 +175,11 @@ impl<T: Pod> EndpointBuilder<T> {
 
         let region = Region {
             address: backing.memory.address(),
-            fenced: fabric.is_ok(),
+            kind: if fabric.is_ok() {
+                Kind::Bound
+            } else {
+                Kind::Device
+            },
             tracked: Tracked::new(device.driver(), backing),
             device: device.clone(),
         };
@@ -183,7 +201,7 @@ impl<T: Pod> EndpointBuilder<T> {
     fn layout(
         &self,
         properties: Option<&CUlogicalEndpointProp>,
-        shareable: bool,
+        granularity: usize,
     ) -> Result<Layout> {
         let (mut alignment, mut limit) = (1, isize::MAX as u64);
         if let Some(properties) = properties {
@@ -192,7 +210,7 @@ impl<T: Pod> EndpointBuilder<T> {
             // SAFETY: the pointers are to live values.
             unsafe { cuda.cuLogicalEndpointGetLimits(&mut alignment, &mut limit, properties) }?;
         }
-        let granularity = Mapping::granularity(&self.device, shareable)?;
+
         let (len, element_size) = (self.len as u64, size_of::<T>() as u64);
         let bytes = Layout::needed(len, element_size, DEFAULT_SIGNALS)
             .checked_next_multiple_of(common_multiple(alignment, granularity as u64))
@@ -239,12 +257,11 @@ pub(super) fn require_fabric(device: &Device) -> Result<()> {
     if device.capabilities().fabric() {
         return Ok(());
     }
-    let (needs, found) = (Capabilities::FABRIC_SINCE, device.driver().version());
-    let reason = if found < needs {
-        format!("it needs CUDA {needs}, and the driver supports {found}")
-    } else {
-        format!("{device} has no logical endpoints, which need Blackwell or later on NVLink")
-    };
+    device
+        .driver()
+        .require(FABRIC, Capabilities::FABRIC_SINCE)?;
+    let reason =
+        format!("{device} has no logical endpoints, which need Blackwell or later on NVLink");
     Err(ErrorKind::Unsupported {
         feature: FABRIC,
         reason,
@@ -286,6 +303,7 @@ impl<T: Pod> fmt::Debug for EndpointBuilder<T> {
             .field("deadline", &self.deadline)
             .field("transport", &self.transport)
             .field("shareable", &self.shareable)
+            .field("domain", &self.domain)
             .finish()
     }
 }

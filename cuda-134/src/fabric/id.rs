@@ -1,16 +1,16 @@
 //! The life of one logical endpoint id: reserved, associated, ready, bound, and back again.
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cuda_sys_134::{
     Api, CUdevice, CUlogicalEndpointFabricHandle, CUlogicalEndpointIpcHandleType,
     CUlogicalEndpointProp,
 };
 
-use crate::context::{Owned, Primary};
+use crate::context::{Owned, Scope};
 use crate::device::Device;
+use crate::driver::Backoff;
 use crate::error::{Code, Error, ErrorKind, Result};
 use crate::memory::Mapping;
 use crate::stream::Resource;
@@ -54,7 +54,7 @@ impl Id {
     }
 
     fn reserve_for(device: &Device, associate: impl Fn(&Api, u32) -> Result<()>) -> Result<Self> {
-        let primary: &Arc<Primary> = &device.context()?.primary;
+        let primary: &Arc<Scope> = &device.context()?.primary;
         let cuda = primary.enter()?;
         let mut id = 0;
         // SAFETY: the pointer is to a live integer, and `close` releases the id only when it names
@@ -80,9 +80,8 @@ impl Id {
 
     /// Polls until the driver has built the endpoint. It is asked at least once.
     pub(super) fn wait_until_ready(&self, deadline: Duration) -> Result<()> {
-        let cuda = self.association.primary().enter()?;
-        let start = Instant::now();
-        let mut pause = Duration::from_micros(10);
+        let cuda = self.association.scope().enter()?;
+        let backoff = Backoff::start();
         loop {
             let mut ready = 0;
             // SAFETY: the id is associated, and the pointer is to a live integer.
@@ -90,13 +89,11 @@ impl Id {
             if ready != 0 {
                 return Ok(());
             }
-            let left = deadline.saturating_sub(start.elapsed());
-            if left.is_zero() {
+            if backoff.waited() >= deadline {
                 let (id, waited) = (self.raw(), deadline);
                 return Err(ErrorKind::NotReady { id, waited }.into());
             }
-            thread::sleep(pause.min(left));
-            pause = (pause * 2).min(Duration::from_millis(5));
+            backoff.pause();
         }
     }
 
@@ -110,7 +107,7 @@ impl Id {
         memory: &Mapping,
         size: u64,
     ) -> Result<()> {
-        let primary = self.association.primary();
+        let primary = self.association.scope();
         let (id, device) = (self.raw(), device.raw());
         // SAFETY: the caller vouches for the bind, and the unbind covers exactly the same range.
         self.binding = Some(unsafe {

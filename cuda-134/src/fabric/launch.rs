@@ -61,7 +61,7 @@ impl Request<'_> {
     #[inline]
     fn check(&self, stream: &Stream) -> Result<()> {
         let operation = self.action.operation();
-        stream.device().check_same(operation, &self.local.device)?;
+        self.local.check_reach(operation, stream.device())?;
         stream.device().check_same(operation, &self.remote.device)?;
         if let Some(far) = self.remote.region() {
             check_disjoint(
@@ -88,19 +88,19 @@ impl Request<'_> {
         let (endpoint, far, far_fenced) = match self.remote.route {
             Route::Fabric { id } => (Some(id), self.offset, false),
             Route::Mapped { address, .. } => {
-                let fenced = self.remote.region().is_some_and(|far| far.fenced);
+                let fenced = self.remote.region().is_some_and(|far| far.fenced());
                 (None, address + self.offset, fenced)
             }
         };
         let (source, destination, release) = match self.action {
-            Action::Get => (far, self.address, self.local.fenced),
+            Action::Get => (far, self.address, self.local.fenced()),
             Action::Put | Action::Reduce(_) => (self.address, far, far_fenced),
         };
         let cut = Cut::new(source, destination, self.bytes as u64);
         let kernel = kernel(self.action, endpoint.is_some(), cut.shifted);
         let queue = stream.queue();
         let limits = Limits {
-            multiprocessors: stream.device().capabilities().multiprocessors(),
+            multiprocessors: queue.scope().multiprocessors,
             shared_bytes: queue.context.kernels.shared_limit,
         };
         let schedule = match kernel {
@@ -113,7 +113,7 @@ impl Request<'_> {
             Action::Put | Action::Get => (0, 0),
         };
 
-        queue.enqueue(&[&self.local.tracked, self.remote.tracked()], |turn| {
+        queue.enqueue([&self.local.tracked, self.remote.tracked()], |turn| {
             if let Action::Reduce(_) = self.action {
                 turn.mark_unrepeatable();
             }
@@ -129,7 +129,7 @@ impl Request<'_> {
                 tail: cut.tail,
                 issuers: schedule.issuers,
                 reduction,
-                acquire: self.local.fenced || far_fenced,
+                acquire: self.local.fenced() || far_fenced,
                 release,
                 _padding: [0; 2],
             };

@@ -32,7 +32,7 @@ pub struct DeviceBuffer<T: Pod> {
 
 /// What a new buffer holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Contents {
+pub(crate) enum Contents {
     Zeros,
     /// The caller overwrites all of it before anyone else can see it.
     Garbage,
@@ -42,26 +42,36 @@ impl Device {
     /// Allocates `len` zeroed elements. They are ready for any stream when this returns.
     #[doc(alias = "cuMemAlloc", alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        DeviceBuffer::new(self, len, Contents::Zeros)
+        DeviceBuffer::new(self, len, None, Contents::Zeros)
     }
 }
 
 impl<T: Pod> DeviceBuffer<T> {
-    pub(super) fn new(device: &Device, len: usize, contents: Contents) -> Result<Self> {
+    pub(crate) fn new(
+        device: &Device,
+        len: usize,
+        domain: Option<usize>,
+        contents: Contents,
+    ) -> Result<Self> {
         let bytes = size_of_elements::<T>("a buffer", len)?;
         let heap = device.heap()?;
-        let region = heap.allocate(device, bytes)?;
+        let region = heap.allocate(device, bytes, domain)?;
         let zeroed = if contents == Contents::Zeros {
             bytes
         } else {
             0
         };
         heap.prepare(&region, zeroed)?;
-        Ok(Self {
+        Ok(Self::over(region, len))
+    }
+
+    /// The first `len` elements of `region`, which has room for them.
+    pub(crate) fn over(region: Region, len: usize) -> Self {
+        Self {
             region,
             len,
             _element: PhantomData,
-        })
+        }
     }
 
     /// How many elements it has.

@@ -2,8 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::buffer::Contents;
-use super::{DeviceBuffer, DeviceSlice, Local, check_disjoint, check_lengths};
+use super::{Contents, DeviceBuffer, DeviceSlice, Local, check_disjoint, check_lengths};
 use crate::error::{ErrorKind, Operation, Result};
 use crate::stream::{Queue, Stream, Turn};
 
@@ -11,7 +10,8 @@ impl Stream {
     /// Copies `values` into a new buffer. It waits for the stream, and for the copy.
     #[doc(alias = "cuMemcpyHtoDAsync")]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
-        let buffer = DeviceBuffer::new(self.device(), values.len(), Contents::Garbage)?;
+        let domain = self.queue().scope().domain;
+        let buffer = DeviceBuffer::new(self.device(), values.len(), domain, Contents::Garbage)?;
         self.upload_into(values, &buffer)?;
         Ok(buffer)
     }
@@ -24,8 +24,11 @@ impl Stream {
         self.copy_with_host(Operation::Upload, destination, |turn| {
             // SAFETY: both ranges have this size, and `copy_with_host` outlasts the copy.
             turn.call(|cuda, stream| unsafe {
-                let (to, from) = (destination.address(), values.as_ptr().cast());
-                cuda.cuMemcpyHtoDAsync(to, from, destination.bytes(), stream)
+                let (to, from) = (
+                    destination.address(),
+                    values.as_ptr().expose_provenance() as u64,
+                );
+                cuda.cuMemcpyAsync(to, from, destination.bytes(), stream)
             })?;
             destination.region.after_writes(turn)
         })
@@ -51,8 +54,11 @@ impl Stream {
             // SAFETY: both ranges have this size, any bytes are a valid `T`, and `copy_with_host`
             // outlasts the copy.
             turn.call(|cuda, stream| unsafe {
-                let (to, from) = (values.as_mut_ptr().cast(), source.address());
-                cuda.cuMemcpyDtoHAsync(to, from, source.bytes(), stream)
+                let (to, from) = (
+                    values.as_mut_ptr().expose_provenance() as u64,
+                    source.address(),
+                );
+                cuda.cuMemcpyAsync(to, from, source.bytes(), stream)
             })
         })
     }
@@ -64,14 +70,14 @@ impl Stream {
         memory: DeviceSlice<'_, T>,
         copy: impl FnOnce(&Turn<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.device().check_same(operation, memory.device())?;
+        memory.region.check_reach(operation, self.device())?;
         // Waiting first reports a failure before anything is copied. And the driver may block in a
         // copy of pageable memory: this way the stream's lock is held for the copy alone.
         self.synchronize()?;
         if memory.bytes() == 0 {
             return Ok(());
         }
-        let queued = self.queue().enqueue(&[&memory.region.tracked], |turn| {
+        let queued = self.queue().enqueue([&memory.region.tracked], |turn| {
             memory.region.before_access(turn)?;
             copy(turn)
         });
@@ -79,14 +85,16 @@ impl Stream {
         finished.and(queued)
     }
 
-    /// Queues a copy within this stream's GPU. The two have the same length and do not overlap.
+    /// Queues a copy among this GPU's memory, managed memory and pinned memory. The two have the same
+    /// length and do not overlap.
     #[doc(alias = "cuMemcpyDtoDAsync")]
     pub fn copy<T: Pod>(&self, source: impl Local<T>, destination: impl Local<T>) -> Result<()> {
         let (source, destination) = (source.as_slice(), destination.as_slice());
         let (from, to, bytes) = (source.address(), destination.address(), source.bytes());
-        self.device().check_same(Operation::Copy, source.device())?;
-        self.device()
-            .check_same(Operation::Copy, destination.device())?;
+        source.region.check_reach(Operation::Copy, self.device())?;
+        destination
+            .region
+            .check_reach(Operation::Copy, self.device())?;
         check_lengths(Operation::Copy, source.len(), destination.len())?;
         check_disjoint(Operation::Copy, from, to, bytes)?;
         if bytes == 0 {
@@ -94,13 +102,11 @@ impl Stream {
         }
         let (source, destination) = (source.region, destination.region);
         self.queue()
-            .enqueue(&[&source.tracked, &destination.tracked], |turn| {
+            .enqueue([&source.tracked, &destination.tracked], |turn| {
                 // One fence serves both.
-                if source.fenced { source } else { destination }.before_access(turn)?;
+                if source.fenced() { source } else { destination }.before_access(turn)?;
                 // SAFETY: the ranges are in bounds and disjoint, and the queue keeps both alive.
-                turn.call(|cuda, stream| unsafe {
-                    cuda.cuMemcpyDtoDAsync(to, from, bytes, stream)
-                })?;
+                turn.call(|cuda, stream| unsafe { cuda.cuMemcpyAsync(to, from, bytes, stream) })?;
                 destination.after_writes(turn)
             })
     }

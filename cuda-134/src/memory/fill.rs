@@ -15,14 +15,15 @@ impl Stream {
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async")]
     pub fn fill<T: Pod>(&self, destination: impl Local<T>, value: T) -> Result<()> {
         let destination = destination.as_slice();
-        self.device()
-            .check_same(Operation::Fill, destination.device())?;
+        destination
+            .region
+            .check_reach(Operation::Fill, self.device())?;
         let (address, bytes) = (destination.address(), destination.bytes());
         if bytes == 0 {
             return Ok(());
         }
         let region = destination.region;
-        self.queue().enqueue(&[&region.tracked], |turn| {
+        self.queue().enqueue([&region.tracked], |turn| {
             region.before_access(turn)?;
             // SAFETY: the range is whole elements of a region that starts 256-aligned and that the
             // queue keeps alive.
@@ -71,7 +72,7 @@ unsafe fn fill(
     while done < bytes {
         let more = done.min(bytes - done);
         // SAFETY: this copies the filled front of the range to the part just after it.
-        unsafe { cuda.cuMemcpyDtoDAsync(address + done as u64, address, more, stream) }?;
+        unsafe { cuda.cuMemcpyAsync(address + done as u64, address, more, stream) }?;
         done += more;
     }
     Ok(())

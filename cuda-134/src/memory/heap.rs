@@ -1,4 +1,4 @@
-//! Where a GPU's buffers come from: a pool of our own, on a stream that runs nothing else.
+//! Where a GPU's buffers come from: pools of our own, on a stream that runs nothing else.
 //!
 //! `cuMemFree` waits for the whole GPU, which a drop must not, and the default pool is shared with
 //! other libraries.
@@ -7,10 +7,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use cuda_sys_134::{Api, CUmemAllocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool};
+use once_cell::sync::OnceCell;
 
-use super::Region;
 use super::mapping::location;
-use crate::context::{Owned, Primary};
+use super::{Kind, Region};
+use crate::context::{Owned, Scope};
 use crate::device::{Device, Slot};
 use crate::driver::Timeline;
 use crate::error::{Code, ErrorKind, Result};
@@ -20,7 +21,8 @@ use crate::stream::{Queue, Resource, Tracked};
 const KEPT_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Heap {
-    pool: Owned<CUmemoryPool>,
+    /// For the whole GPU, and then for each locality domain.
+    pools: Box<[OnceCell<Owned<CUmemoryPool>>]>,
     queue: Arc<Queue>,
 }
 
@@ -35,17 +37,23 @@ impl Device {
         self.cached(Slot::Heap, || {
             let context = self.context()?;
             Ok(Heap {
-                pool: create_pool(self, &context.primary)?,
-                queue: Queue::new(context)?,
+                pools: (0..=self.capabilities().locality_domains())
+                    .map(|_| OnceCell::new())
+                    .collect(),
+                queue: Queue::new(Arc::clone(&context), &context.primary)?,
             })
         })
     }
 }
 
-fn create_pool(device: &Device, primary: &Arc<Primary>) -> Result<Owned<CUmemoryPool>> {
+fn create_pool(
+    device: &Device,
+    domain: Option<usize>,
+    primary: &Arc<Scope>,
+) -> Result<Owned<CUmemoryPool>> {
     let properties = CUmemPoolProps {
         allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        location: location(device),
+        location: location(device, domain)?,
         ..Default::default()
     };
     let cuda = primary.enter()?;
@@ -67,14 +75,21 @@ fn create_pool(device: &Device, primary: &Arc<Primary>) -> Result<Owned<CUmemory
 
 impl Heap {
     /// Queues an allocation. It may be used once [`prepare`](Self::prepare) has returned.
-    pub(super) fn allocate(self: &Arc<Self>, device: &Device, bytes: usize) -> Result<Region> {
+    pub(super) fn allocate(
+        self: &Arc<Self>,
+        device: &Device,
+        bytes: usize,
+        domain: Option<usize>,
+    ) -> Result<Region> {
         let mut address = 0;
         if bytes != 0 {
+            let pool = self.pools[domain.map_or(0, |domain| domain + 1)]
+                .get_or_try_init(|| create_pool(device, domain, self.queue.scope()))?;
             self.with_room(device, bytes, || {
-                self.queue.enqueue(&[], |turn| {
+                self.queue.enqueue([], |turn| {
                     // SAFETY: the pointer is to a live integer, and the pool is live.
                     turn.call(|cuda, stream| unsafe {
-                        cuda.cuMemAllocFromPoolAsync(&mut address, bytes, self.pool.raw(), stream)
+                        cuda.cuMemAllocFromPoolAsync(&mut address, bytes, pool.raw(), stream)
                     })
                 })
             })?;
@@ -85,7 +100,7 @@ impl Heap {
         };
         Ok(Region {
             address,
-            fenced: false,
+            kind: Kind::Device,
             tracked: Tracked::new(device.driver(), allocation),
             device: device.clone(),
         })
@@ -94,7 +109,7 @@ impl Heap {
     /// Zeroes the first `bytes` of a new region, and waits until any stream may use it.
     pub(crate) fn prepare(&self, region: &Region, bytes: usize) -> Result<()> {
         if bytes != 0 {
-            self.queue.enqueue(&[&region.tracked], |turn| {
+            self.queue.enqueue([&region.tracked], |turn| {
                 // SAFETY: the range is within the region, which the queue keeps until it is done.
                 turn.call(|cuda, stream| unsafe {
                     cuda.cuMemsetD8Async(region.address, 0, bytes, stream)
@@ -115,13 +130,12 @@ impl Heap {
     ) -> Result<R> {
         let trim = || {
             self.queue.wait()?;
-            // SAFETY: the pool is live.
-            Ok(unsafe {
-                self.pool
-                    .primary()
-                    .enter()?
-                    .cuMemPoolTrimTo(self.pool.raw(), 0)
-            }?)
+            let cuda = self.queue.scope().enter()?;
+            for pool in self.pools.iter().filter_map(OnceCell::get) {
+                // SAFETY: the pool is live.
+                unsafe { cuda.cuMemPoolTrimTo(pool.raw(), 0) }?;
+            }
+            Ok(())
         };
         device
             .driver()
@@ -150,7 +164,7 @@ impl Resource for Allocation {
         let Some(address) = self.address.take() else {
             return Ok(());
         };
-        self.heap.queue.enqueue(&[], |turn| {
+        self.heap.queue.enqueue([], |turn| {
             // SAFETY: it came from this stream, and `Tracked` frees only after the last use.
             turn.call(|cuda, stream| unsafe { cuda.cuMemFreeAsync(address, stream) })
         })

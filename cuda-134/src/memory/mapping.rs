@@ -1,33 +1,45 @@
-//! Memory from the virtual memory calls, which alone can be bound to an endpoint or shared.
-
-use std::sync::Arc;
+//! Memory from the virtual memory calls, which alone can be bound, shared or striped.
 
 use cuda_sys_134::{
     Api, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocation_u, CUmemLocationType,
+    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocation_u_localized, CUmemLocationType,
 };
 
-use crate::context::{Owned, Primary};
+use crate::context::Owned;
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+use crate::stream::Resource;
+
+/// Where on a GPU an allocation is, and whether other processes may be given it.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub(crate) domain: Option<usize>,
+    pub(crate) shareable: bool,
+}
+
+/// One allocation. Its size is a non-zero multiple of its placement's granularity.
+pub(crate) struct Chunk {
+    pub(crate) size: usize,
+    pub(crate) placement: Placement,
+}
 
 /// An address and a size.
 type Extent = (u64, usize);
 
-/// One allocation, mapped for its own GPU. The fields are in the order of teardown.
+/// Allocations side by side, mapped for their own GPU. The fields are in the order of teardown.
 pub(crate) struct Mapping {
-    mapped: Owned<Extent>,
-    memory: Owned<CUmemGenericAllocationHandle>,
+    mapped: Vec<Owned<Extent>>,
+    memory: Vec<Owned<CUmemGenericAllocationHandle>>,
     reserved: Owned<Extent>,
 }
 
 impl Mapping {
     /// What a size must be a multiple of.
-    pub(crate) fn granularity(device: &Device, shareable: bool) -> Result<usize> {
+    pub(crate) fn granularity(device: &Device, placement: Placement) -> Result<usize> {
         let mut granularity = 0;
         let minimum = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        let properties = properties(device, shareable);
+        let properties = properties(device, placement)?;
         let context = device.context()?;
         let cuda = context.primary.enter()?;
         // SAFETY: the pointers are to live locals.
@@ -35,56 +47,85 @@ impl Mapping {
         Ok(granularity)
     }
 
-    /// Allocates and maps `size` bytes, a multiple of the granularity. They hold garbage. The
-    /// caller drops the result only when no work uses it and nothing is bound to it.
-    pub(crate) fn new(device: &Device, size: usize, shareable: bool) -> Result<Self> {
-        let primary: &Arc<Primary> = &device.context()?.primary;
+    /// Allocates and maps at least one chunk, at a multiple of their largest `granularity`. They hold
+    /// garbage. The caller drops the result only when no work uses it and nothing is bound to it.
+    pub(crate) fn new(device: &Device, chunks: &[Chunk], granularity: usize) -> Result<Self> {
+        let primary = &device.context()?.primary;
         let cuda = primary.enter()?;
-        let (mut handle, mut address) = (0, 0);
-        // SAFETY: the pointers are to live locals, and each step is undone once, in the documented
-        // order, by the handle made straight after it.
-        let mapping = unsafe {
-            cuda.cuMemCreate(&mut handle, size, &properties(device, shareable), 0)?;
-            let memory = Owned::new(primary, handle, Api::cuMemRelease);
-            cuda.cuMemAddressReserve(&mut address, size, 0, 0, 0)?;
-            let reserved = Owned::new(primary, (address, size), |cuda, (address, size)| {
+        let size = chunks.iter().map(|chunk| chunk.size).sum();
+        let mut memory = Vec::new();
+        for chunk in chunks {
+            let mut handle = 0;
+            // SAFETY: the pointers are to live locals, and a handle may be released at any time.
+            memory.push(unsafe {
+                cuda.cuMemCreate(
+                    &mut handle,
+                    chunk.size,
+                    &properties(device, chunk.placement)?,
+                    0,
+                )?;
+                Owned::new(primary, handle, Api::cuMemRelease)
+            });
+        }
+
+        let mut address = 0;
+        // SAFETY: the pointer is to a live integer, and `close` frees the range once it is unmapped.
+        let reserved = unsafe {
+            cuda.cuMemAddressReserve(&mut address, size, granularity, 0, 0)?;
+            Owned::new(primary, (address, size), |cuda, (address, size)| {
                 cuda.cuMemAddressFree(address, size)
-            });
-            cuda.cuMemMap(address, size, 0, handle, 0)?;
-            let mapped = Owned::new(primary, (address, size), |cuda, (address, size)| {
-                cuda.cuMemUnmap(address, size)
-            });
-            Self {
-                mapped,
-                memory,
-                reserved,
-            }
+            })
         };
+        let mut mapping = Self {
+            mapped: Vec::new(),
+            memory,
+            reserved,
+        };
+        for (chunk, memory) in chunks.iter().zip(&mapping.memory) {
+            // SAFETY: the range is the next free part of the reservation, and is unmapped whole.
+            mapping.mapped.push(unsafe {
+                cuda.cuMemMap(address, chunk.size, 0, memory.raw(), 0)?;
+                Owned::new(primary, (address, chunk.size), |cuda, (address, size)| {
+                    cuda.cuMemUnmap(address, size)
+                })
+            });
+            address += chunk.size as u64;
+        }
         // SAFETY: the whole range has just been mapped.
-        unsafe { grant_access(device, address, size) }?;
+        unsafe { grant_access(device, mapping.address(), size) }?;
         Ok(mapping)
     }
 
     pub(crate) fn address(&self) -> u64 {
-        self.mapped.raw().0
+        self.reserved.raw().0
     }
 
+    /// The first chunk's.
     pub(crate) fn handle(&self) -> CUmemGenericAllocationHandle {
-        self.memory.raw()
-    }
-
-    /// Frees it, as its drop would, and says what went wrong.
-    pub(crate) fn close(&mut self) -> Result<()> {
-        // An address range that is still mapped must not be given back.
-        self.mapped.close().inspect_err(|_| self.leak())?;
-        self.memory.close().and(self.reserved.close())
+        self.memory[0].raw()
     }
 
     /// Gives up on freeing it.
     pub(crate) fn leak(&mut self) {
-        self.mapped.leak();
-        self.memory.leak();
+        self.mapped.iter_mut().for_each(Owned::leak);
+        self.memory.iter_mut().for_each(Owned::leak);
         self.reserved.leak();
+    }
+}
+
+impl Resource for Mapping {
+    fn close(&mut self) -> Result<()> {
+        // An address range that is still mapped must not be given back.
+        self.mapped
+            .iter_mut()
+            .try_for_each(Owned::close)
+            .inspect_err(|_| self.leak())?;
+        let released = self
+            .memory
+            .iter_mut()
+            .map(Owned::close)
+            .fold(Ok(()), Result::and);
+        released.and(self.reserved.close())
     }
 }
 
@@ -94,14 +135,14 @@ impl Drop for Mapping {
     }
 }
 
-/// Lets `device` read and write a mapping.
+/// Lets `device` read and write a mapping. Access is by GPU, never by domain.
 ///
 /// # Safety
 ///
 /// The range is the whole of a live [`Mapping`] of the same driver.
 pub(crate) unsafe fn grant_access(device: &Device, address: u64, size: usize) -> Result<()> {
     let access = CUmemAccessDesc {
-        location: location(device),
+        location: location(device, None)?,
         flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
     };
     let context = device.context()?;
@@ -115,22 +156,38 @@ pub(crate) unsafe fn grant_access(device: &Device, address: u64, size: usize) ->
     Ok(())
 }
 
-pub(super) fn location(device: &Device) -> CUmemLocation {
-    CUmemLocation {
-        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-        u: CUmemLocation_u { id: device.raw() },
-    }
+pub(super) fn location(device: &Device, domain: Option<usize>) -> Result<CUmemLocation> {
+    // From zeros, since a domain's two ids fill only half of the union.
+    let mut location = CUmemLocation::default();
+    let Some(domain) = domain else {
+        location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        location.u.id = device.raw();
+        return Ok(location);
+    };
+    let (Ok(device_id), Ok(domain_id)) = (device.raw().try_into(), domain.try_into()) else {
+        return Err(ErrorKind::Unsupported {
+            feature: "localized memory",
+            reason: format!("the driver's ids end at 255, and this is domain {domain} of {device}"),
+        }
+        .into());
+    };
+    location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN;
+    location.u.localized = CUmemLocation_u_localized {
+        deviceId: device_id,
+        localityDomainId: domain_id,
+    };
+    Ok(location)
 }
 
-fn properties(device: &Device, shareable: bool) -> CUmemAllocationProp {
-    CUmemAllocationProp {
+fn properties(device: &Device, placement: Placement) -> Result<CUmemAllocationProp> {
+    Ok(CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        requestedHandleTypes: if shareable {
+        requestedHandleTypes: if placement.shareable {
             CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC
         } else {
             CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE
         },
-        location: location(device),
+        location: location(device, placement.domain)?,
         ..Default::default()
-    }
+    })
 }

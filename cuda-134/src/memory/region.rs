@@ -9,16 +9,45 @@ use crate::stream::{Tracked, Turn};
 /// Memory that a GPU reaches by pointer.
 pub(crate) struct Region {
     pub(crate) address: u64,
-    /// Whether it is bound to a logical endpoint, so that pointer accesses need proxy fences.
-    pub(crate) fenced: bool,
+    pub(crate) kind: Kind,
     pub(crate) tracked: Tracked,
     pub(crate) device: Device,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Device,
+    /// Device memory that is bound to a logical endpoint.
+    Bound,
+    Managed,
+    Pinned,
+}
+
 impl Region {
+    /// Whether pointer accesses need proxy fences.
+    #[inline]
+    pub(crate) fn fenced(&self) -> bool {
+        self.kind == Kind::Bound
+    }
+
+    #[inline]
+    pub(crate) fn is_on_device(&self) -> bool {
+        matches!(self.kind, Kind::Device | Kind::Bound)
+    }
+
+    /// Checks that a stream of `device` may use it.
+    #[inline]
+    pub(crate) fn check_reach(&self, operation: Operation, device: &Device) -> Result<()> {
+        if self.is_on_device() {
+            device.check_same(operation, &self.device)
+        } else {
+            device.check_driver(operation, &self.device)
+        }
+    }
+
     /// Comes before a copy or fill by the driver reads or writes it.
     pub(super) fn before_access(&self, turn: &Turn<'_>) -> Result<()> {
-        if self.fenced {
+        if self.fenced() {
             turn.acquire_from_fabric()?;
         }
         Ok(())
@@ -26,7 +55,7 @@ impl Region {
 
     /// Comes after a copy or fill by the driver has written it.
     pub(super) fn after_writes(&self, turn: &Turn<'_>) -> Result<()> {
-        if self.fenced {
+        if self.fenced() {
             turn.release_to_fabric()?;
         }
         Ok(())

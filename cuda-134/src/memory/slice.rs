@@ -17,8 +17,8 @@ pub(crate) mod sealed {
     impl<S: Sealed + ?Sized> Sealed for &S {}
 }
 
-/// Memory on a stream's own GPU: a [`DeviceBuffer`](crate::DeviceBuffer), a [`DeviceSlice`], or a
-/// reference to one. The trait is sealed.
+/// Memory that a stream reaches by pointer: a buffer of any kind, a [`DeviceSlice`], or a reference
+/// to one. Device memory has to be on the stream's own GPU. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not device memory that holds `{T}`",
     note = "pass a `DeviceBuffer<{T}>`, a `DeviceSlice<{T}>` or an endpoint's `local()`"
@@ -78,7 +78,7 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
         self.len() == 0
     }
 
-    /// The GPU that it is on.
+    /// The GPU that it is on or, for managed and pinned memory, that allocated it.
     #[inline]
     pub fn device(&self) -> &'a Device {
         &self.region.device

@@ -12,6 +12,7 @@ use super::status::Status;
 use crate::context::Owned;
 use crate::device::Device;
 
+use crate::driver::Backoff;
 use crate::error::{ErrorKind, Operation, Result};
 
 /// The point that a stream had been queued up to. It completes when that work has finished.
@@ -47,8 +48,8 @@ impl Stream {
     }
 
     fn record_with(&self, flags: CUevent_flags) -> Result<Event> {
-        let event = create_event(&self.queue.context, flags)?;
-        self.queue.enqueue(&[], |turn| {
+        let event = create_event(self.queue.scope(), flags)?;
+        self.queue.enqueue([], |turn| {
             // SAFETY: the event and the stream are live, and of one context.
             turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })
         })?;
@@ -66,7 +67,7 @@ impl Stream {
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device.check_driver(Operation::Wait, &event.device)?;
-        self.queue.enqueue(&[], |turn| {
+        self.queue.enqueue([], |turn| {
             // SAFETY: both are live and of one driver, and the event may be destroyed afterwards.
             turn.call(|cuda, stream| unsafe {
                 cuda.cuStreamWaitEvent(stream, event.event.raw(), 0)
@@ -96,13 +97,17 @@ impl Event {
     /// even from after this event. Only the stream's own report lets it run transfers again.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is live.
-        unsafe {
-            self.event
-                .primary()
-                .enter()?
-                .cuEventSynchronize(self.event.raw())
-        }?;
+        let scope = self.event.scope();
+        if scope.gate().is_some() {
+            // A blocking wait would keep every other thread out of the green context.
+            let backoff = Backoff::start();
+            while !self.query()? {
+                backoff.pause();
+            }
+        } else {
+            // SAFETY: the event is live.
+            unsafe { scope.enter()?.cuEventSynchronize(self.event.raw()) }?;
+        }
         self.device.driver().reaper().reap();
         self.check()
     }
@@ -111,9 +116,7 @@ impl Event {
     /// [`synchronize`](Self::synchronize).
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        // SAFETY: the event is live.
-        let complete =
-            is_ready(unsafe { self.event.primary().enter()?.cuEventQuery(self.event.raw()) })?;
+        let complete = self.query()?;
         if complete {
             self.check()?;
         }
@@ -121,24 +124,31 @@ impl Event {
     }
 
     /// Waits for both events, and gives the GPU's time from `start` to this one, or zero if `start`
-    /// came later. Both are from [`Stream::record_timed`], on one GPU.
+    /// came later. Both are from [`Stream::record_timed`], on one GPU, and in one green context
+    /// or in none.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
         self.device.check_same(Operation::Wait, &start.device)?;
-        if !(self.timed && start.timed) {
+        if !(self.timed && start.timed && Arc::ptr_eq(self.event.scope(), start.event.scope())) {
             return Err(ErrorKind::Unsupported {
                 feature: "the time between two events",
-                reason: "both must come from `record_timed`".to_owned(),
+                reason: "both must come from `record_timed`, in one green context or in none"
+                    .to_owned(),
             }
             .into());
         }
         start.synchronize()?;
         self.synchronize()?;
         let mut milliseconds = 0.0;
-        let cuda = self.event.primary().enter()?;
+        let cuda = self.event.scope().enter()?;
         // SAFETY: the events are live, and the pointer is to a live float.
         unsafe { cuda.cuEventElapsedTime(&mut milliseconds, start.event.raw(), self.event.raw()) }?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    fn query(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        is_ready(unsafe { self.event.scope().enter()?.cuEventQuery(self.event.raw()) })
     }
 
     fn check(&self) -> Result<()> {

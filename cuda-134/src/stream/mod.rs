@@ -8,6 +8,7 @@ mod tracked;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::context::Scope;
 use crate::device::Device;
 use crate::driver::Timeline;
 use crate::error::Result;
@@ -15,7 +16,7 @@ pub use event::Event;
 pub(crate) use queue::{Queue, Turn};
 
 pub(crate) use status::StatusView;
-pub(crate) use tracked::{Resource, Tracked};
+pub(crate) use tracked::{Exclusion, Resource, Tracked};
 
 /// An ordered queue of work on one GPU.
 ///
@@ -49,16 +50,23 @@ impl Device {
     /// It never synchronises with the legacy default stream.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(&self) -> Result<Stream> {
-        self.driver().reaper().reap();
-        Ok(Stream {
-            queue: Queue::new(self.context()?)?,
-
-            device: self.clone(),
-        })
+        Stream::new(self, &self.context()?.primary)
     }
 }
 
 impl Stream {
+    pub(crate) fn new(device: &Device, scope: &Arc<Scope>) -> Result<Self> {
+        device.driver().reaper().reap();
+        Ok(Self::over(device, Queue::new(device.context()?, scope)?))
+    }
+
+    pub(crate) fn over(device: &Device, queue: Arc<Queue>) -> Self {
+        Self {
+            queue,
+            device: device.clone(),
+        }
+    }
+
     /// The GPU that runs its work.
     #[inline]
     pub fn device(&self) -> &Device {
@@ -91,7 +99,7 @@ impl Stream {
     /// Whether all work queued so far has finished. It neither blocks nor reports a failed transfer.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
-        self.queue.query()
+        self.queue.is_idle()
     }
 
     /// Waits for its work and destroys it, returning the failure that a drop would hide.

@@ -3,22 +3,21 @@
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Duration;
 
-use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CUstream_flags, CallError};
+use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CallError};
 
 use super::status::{Status, StatusView, Upstream};
 use super::tracked::Tracked;
-use crate::context::{Builtin, Context, Owned, Shape};
-use crate::driver::{Timeline, lock};
+use crate::context::{Builtin, Context, Owned, Scope, Shape};
+use crate::driver::{Backoff, Timeline, lock, try_lock};
 use crate::error::{Code, Error, Result};
 
 /// It is dropped only when idle: a busy one is parked with the reaper.
 // Aligned so that two streams never write the same cache line.
 #[repr(align(128))]
 pub(crate) struct Queue {
-    /// Covers the note of a use and the call that queues it, so numbers follow stream order.
+    /// Covers the note of a use and the call that queues it, so numbers follow stream order. In a
+    /// green context, that context's lock stands in for it.
     order: Mutex<()>,
     /// The number of the last operation that the driver has been given.
     submitted: AtomicU64,
@@ -48,16 +47,9 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Queue {
-    pub(crate) fn new(context: Arc<Context>) -> Result<Arc<Self>> {
-        let primary = &context.primary;
-        let mut raw = ptr::null_mut();
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
-        // SAFETY: the pointer is to a live handle, and a stream may be destroyed at any time.
-        let stream = unsafe {
-            primary.enter()?.cuStreamCreate(&mut raw, flags)?;
-            Owned::new(primary, raw, Api::cuStreamDestroy)
-        };
-        let event = create_event(&context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+    pub(crate) fn new(context: Arc<Context>, scope: &Arc<Scope>) -> Result<Arc<Self>> {
+        let stream = scope.create_stream()?;
+        let event = create_event(scope, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
         Ok(Arc::new(Self {
             order: Mutex::new(()),
             submitted: AtomicU64::new(0),
@@ -72,17 +64,32 @@ impl Queue {
         }))
     }
 
+    #[inline]
+    pub(crate) fn scope(&self) -> &Arc<Scope> {
+        self.stream.scope()
+    }
+
+    #[inline]
+    fn order(&self) -> &Mutex<()> {
+        self.scope().gate().unwrap_or(&self.order)
+    }
+
+    /// Returns when any operation that is being queued now has been.
+    pub(super) fn settle(&self) {
+        drop(lock(self.order()));
+    }
+
     /// Queues one operation, and keeps `operands` from being freed before it has finished.
     #[inline]
-    pub(crate) fn enqueue<R>(
+    pub(crate) fn enqueue<'a, R>(
         self: &Arc<Self>,
-        operands: &[&Tracked],
+        operands: impl IntoIterator<Item = &'a Tracked>,
         calls: impl FnOnce(&Turn<'_>) -> Result<R>,
     ) -> Result<R> {
-        let _order = lock(&self.order);
+        let _order = lock(self.order());
         let number = self.submitted.load(Ordering::Relaxed) + 1;
         for operand in operands {
-            operand.note(self, number);
+            operand.note(self, number)?;
         }
         let outcome = calls(&Turn {
             queue: self,
@@ -106,9 +113,12 @@ impl Queue {
     }
 
     /// Whether all work has finished, as the driver says now.
-    pub(super) fn query(&self) -> Result<bool> {
+    pub(super) fn is_idle(&self) -> Result<bool> {
+        self.query(&*self.scope().enter()?)
+    }
+
+    fn query(&self, cuda: &Api) -> Result<bool> {
         let submitted = self.submitted();
-        let cuda = self.context.primary.enter()?;
         // SAFETY: the stream is live.
         let idle = is_ready(unsafe { cuda.cuStreamQuery(self.stream.raw()) })?;
         if idle {
@@ -121,11 +131,9 @@ impl Queue {
     /// fails, this still returns only when the driver no longer calls the stream busy.
     pub(crate) fn wait_out(&self) -> Result<()> {
         self.wait().inspect_err(|_| {
-            // SAFETY: the stream is live.
-            let query = || unsafe { self.context.primary.cuda().cuStreamQuery(self.stream.raw()) };
-            let _entered = self.context.primary.enter();
-            while matches!(is_ready(query()), Ok(false)) {
-                thread::sleep(Duration::from_micros(100));
+            let backoff = Backoff::start();
+            while matches!(self.is_idle(), Ok(false)) {
+                backoff.pause();
             }
         })
     }
@@ -142,12 +150,15 @@ impl Queue {
         self.stream.close()
     }
 
-    fn advance_checkpoint(&self) -> Result<()> {
+    /// Finds out how far the stream has come, even if it is never idle.
+    fn advance(&self, cuda: &Api) -> Result<()> {
+        if self.query(cuda)? {
+            return Ok(());
+        }
         // Whoever holds the lock is doing the same work.
-        let Ok(mut checkpoint) = self.checkpoint.try_lock() else {
+        let Some(mut checkpoint) = try_lock(&self.checkpoint) else {
             return Ok(());
         };
-        let cuda = self.context.primary.enter()?;
         let event = checkpoint.event.raw();
         if checkpoint.follows > self.reached() {
             // SAFETY: the event is live.
@@ -180,14 +191,27 @@ impl Timeline for Queue {
 
     fn poll(&self) {
         // An error proves nothing finished, so it only leaves the count where it was.
-        if self.reached() < self.submitted() && matches!(self.query(), Ok(false)) {
-            let _ = self.advance_checkpoint();
+        if self.reached() < self.submitted()
+            && let Some(Ok(cuda)) = self.scope().try_enter()
+        {
+            let _ = self.advance(&cuda);
         }
     }
 
     fn wait(&self) -> Result<()> {
         let submitted = self.submitted();
-        let cuda = self.context.primary.enter()?;
+        if self.scope().gate().is_some() {
+            // A blocking wait would keep every other thread out of the green context.
+            let backoff = Backoff::start();
+            loop {
+                self.advance(&*self.scope().enter()?)?;
+                if self.reached() >= submitted {
+                    return Ok(());
+                }
+                backoff.pause();
+            }
+        }
+        let cuda = self.scope().enter()?;
         // SAFETY: the stream is live.
         unsafe { cuda.cuStreamSynchronize(self.stream.raw()) }?;
         self.completed.fetch_max(submitted, Ordering::AcqRel);
@@ -201,8 +225,17 @@ impl Turn<'_> {
         &self,
         calls: impl FnOnce(&Api, CUstream) -> Result<(), CallError>,
     ) -> Result<()> {
-        let cuda = self.queue.context.primary.enter()?;
-        Ok(calls(&cuda, self.queue.stream.raw())?)
+        let _entered = self.queue.scope().enter_gated()?;
+        self.call_without_context(calls)
+    }
+
+    /// For a launch, which takes its context from the stream.
+    #[inline]
+    pub(crate) fn call_without_context(
+        &self,
+        calls: impl FnOnce(&Api, CUstream) -> Result<(), CallError>,
+    ) -> Result<()> {
+        Ok(calls(self.queue.scope().cuda(), self.queue.stream.raw())?)
     }
 
     /// Notes that this operation must not be run twice, so that no failure calls for a retry.
@@ -262,12 +295,12 @@ impl Turn<'_> {
     }
 }
 
-pub(super) fn create_event(context: &Context, flags: CUevent_flags) -> Result<Owned<CUevent>> {
+pub(super) fn create_event(scope: &Arc<Scope>, flags: CUevent_flags) -> Result<Owned<CUevent>> {
     let mut raw = ptr::null_mut();
     // SAFETY: the pointer is to a live handle, and an event may be destroyed at any time.
     unsafe {
-        context.primary.enter()?.cuEventCreate(&mut raw, flags.0)?;
-        Ok(Owned::new(&context.primary, raw, Api::cuEventDestroy))
+        scope.enter()?.cuEventCreate(&mut raw, flags.0)?;
+        Ok(Owned::new(scope, raw, Api::cuEventDestroy))
     }
 }
 

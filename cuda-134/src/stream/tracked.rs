@@ -1,12 +1,12 @@
 //! A resource that notes the streams that use it, and outlives their work.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{iter, mem};
 
 use super::queue::Queue;
 use crate::driver::{Driver, Opaque, Timeline, lock};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// Something of the driver's that queued work can use. It must not hold a `Device` or a `Driver`,
 /// since the driver's reaper may come to hold it.
@@ -18,8 +18,19 @@ pub(crate) trait Resource: Send + Sync + 'static {
 pub(crate) struct Tracked {
     /// A list that only grows, so that the hot path walks it without a lock.
     uses: OnceLock<Box<Use>>,
+    /// How many [`Exclusion`]s live.
+    exclusions: AtomicUsize,
     resource: Option<Box<dyn Resource>>,
     driver: Driver,
+}
+
+/// While one lives, no work is queued on the resource.
+pub(crate) struct Exclusion<'a>(&'a AtomicUsize);
+
+impl Drop for Exclusion<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Release);
+    }
 }
 
 /// One stream's use. When that stream is gone, and so idle, another takes its place.
@@ -41,6 +52,7 @@ impl Tracked {
     pub(crate) fn new(driver: &Driver, resource: impl Resource) -> Self {
         Self {
             uses: OnceLock::new(),
+            exclusions: AtomicUsize::new(0),
             resource: Some(Box::new(resource)),
             driver: driver.clone(),
         }
@@ -48,13 +60,35 @@ impl Tracked {
 
     /// Notes that operation `number` of `queue` uses this. The caller holds that queue's lock.
     #[inline]
-    pub(super) fn note(&self, queue: &Arc<Queue>, number: u64) {
+    pub(super) fn note(&self, queue: &Arc<Queue>, number: u64) -> Result<()> {
         let key = Arc::as_ptr(queue).addr();
         let entry = self
             .entries()
             .find(|entry| entry.key.load(Ordering::Relaxed) == key)
             .unwrap_or_else(|| self.claim(queue));
+        // After the entry exists: `exclude` then either finds the entry, or is seen here.
+        let views = self.exclusions.load(Ordering::Acquire);
+        if views != 0 {
+            return Err(ErrorKind::Viewed { views }.into());
+        }
         entry.last.0.store(number, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Keeps new work off it while the result lives, and waits for the work that uses it.
+    pub(crate) fn exclude(&self) -> Result<Exclusion<'_>> {
+        self.exclusions.fetch_add(1, Ordering::Relaxed);
+        let exclusion = Exclusion(&self.exclusions);
+        // Pairs with the fence in `claim`. For an older entry, the queue's lock does that job.
+        fence(Ordering::SeqCst);
+        self.queues().for_each(|queue| queue.settle());
+        self.wait()?;
+        Ok(exclusion)
+    }
+
+    fn queues(&self) -> impl Iterator<Item = Arc<Queue>> {
+        self.entries()
+            .filter_map(|entry| lock(&entry.queue).upgrade())
     }
 
     #[cold]
@@ -69,6 +103,7 @@ impl Tracked {
                     .key
                     .store(Arc::as_ptr(queue).addr(), Ordering::Relaxed);
                 *holder = Arc::downgrade(queue);
+                fence(Ordering::SeqCst);
                 return entry;
             }
             link = &entry.next;
@@ -98,9 +133,7 @@ impl Tracked {
     }
 
     fn check(&self) -> Result<()> {
-        self.entries()
-            .filter_map(|entry| lock(&entry.queue).upgrade())
-            .try_for_each(|queue| queue.status.peek())
+        self.queues().try_for_each(|queue| queue.status.peek())
     }
 
     /// As [`wait`](Self::wait), and frees it. After a failed wait it is parked instead.

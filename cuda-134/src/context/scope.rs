@@ -1,0 +1,185 @@
+//! A context that calls are made in: a GPU's primary context, or a green context within it.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cuda_sys_134::{
+    Api, CUcontext, CUdevResourceDesc, CUdevice, CUgreenCtx, CUgreenCtxCreate_flags, CUstream,
+    CUstream_flags,
+};
+
+use super::{Handle, Owned};
+use crate::device::Device;
+use crate::driver::{Cuda, lock, try_lock};
+use crate::error::Result;
+
+pub(crate) struct Scope {
+    cuda: Arc<Cuda>,
+    raw: Handle<CUcontext>,
+    kind: Kind,
+    /// The SMs that its kernels run on.
+    pub(crate) multiprocessors: u32,
+    /// The locality domain that it was made in, on a GPU that has several.
+    pub(crate) domain: Option<usize>,
+}
+
+enum Kind {
+    Primary(CUdevice),
+    Green {
+        /// Held through every call that reaches the context: it serves one thread at a time.
+        gate: Gate,
+        handle: Owned<CUgreenCtx>,
+    },
+}
+
+/// On a cache line of its own, since other threads read its neighbours.
+#[derive(Default)]
+#[repr(align(128))]
+struct Gate(Mutex<()>);
+
+impl Scope {
+    pub(super) fn primary(device: &Device) -> Result<Arc<Self>> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is to a live handle.
+        unsafe {
+            device
+                .cuda()
+                .cuDevicePrimaryCtxRetain(&mut raw, device.raw())
+        }?;
+        Ok(Arc::new(Self {
+            cuda: Arc::clone(device.cuda()),
+            raw: Handle(raw),
+            kind: Kind::Primary(device.raw()),
+            multiprocessors: device.capabilities().multiprocessors(),
+            domain: None,
+        }))
+    }
+
+    /// # Safety
+    ///
+    /// `descriptor` was generated from resources of `device`.
+    pub(crate) unsafe fn green(
+        device: &Device,
+        descriptor: CUdevResourceDesc,
+        multiprocessors: u32,
+        domain: Option<usize>,
+    ) -> Result<Arc<Self>> {
+        let (cuda, primary) = (device.cuda(), &device.context()?.primary);
+        // The only flag that every driver takes.
+        let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
+        let (mut green, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the pointers are to live handles. Its streams and events hold the scope, so they
+        // are destroyed first, and `raw` is only borrowed from it.
+        let handle = unsafe {
+            primary
+                .enter()?
+                .cuGreenCtxCreate(&mut green, descriptor, device.raw(), flags)?;
+            let handle = Owned::new(primary, green, Api::cuGreenCtxDestroy);
+            cuda.cuCtxFromGreenCtx(&mut raw, green)?;
+            handle
+        };
+        Ok(Arc::new(Self {
+            cuda: Arc::clone(cuda),
+            raw: Handle(raw),
+            kind: Kind::Green {
+                gate: Gate::default(),
+                handle,
+            },
+            multiprocessors,
+            domain,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn cuda(&self) -> &Cuda {
+        &self.cuda
+    }
+
+    /// A green context's lock.
+    #[inline]
+    pub(crate) fn gate(&self) -> Option<&Mutex<()>> {
+        match &self.kind {
+            Kind::Primary(_) => None,
+            Kind::Green { gate, .. } => Some(&gate.0),
+        }
+    }
+
+    /// Makes the context current until the guard drops, and then restores the caller's.
+    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
+        self.push(self.gate().map(lock))
+    }
+
+    /// As [`enter`](Self::enter), unless another thread is in the green context.
+    pub(crate) fn try_enter(&self) -> Option<Result<Entered<'_>>> {
+        match self.gate() {
+            None => Some(self.push(None)),
+            Some(gate) => try_lock(gate).map(|held| self.push(Some(held))),
+        }
+    }
+
+    /// As [`enter`](Self::enter), for a caller that holds the [`gate`](Self::gate).
+    pub(crate) fn enter_gated(&self) -> Result<Entered<'_>> {
+        self.push(None)
+    }
+
+    fn push<'a>(&'a self, gate: Option<MutexGuard<'a, ()>>) -> Result<Entered<'a>> {
+        // SAFETY: the context lives for as long as the guard borrows it, and a green one is locked.
+        unsafe { self.cuda.cuCtxPushCurrent(self.raw.0) }?;
+        Ok(Entered {
+            cuda: &self.cuda,
+            _gate: gate,
+            _thread: PhantomData,
+        })
+    }
+
+    /// A stream that never synchronises with the legacy default stream.
+    pub(crate) fn create_stream(self: &Arc<Self>) -> Result<Owned<CUstream>> {
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+        let mut raw = ptr::null_mut();
+        let cuda = self.enter()?;
+        // SAFETY: the pointer is to a live handle, and a stream may be destroyed at any time.
+        unsafe {
+            match &self.kind {
+                Kind::Primary(_) => cuda.cuStreamCreate(&mut raw, flags),
+                Kind::Green { handle, .. } => {
+                    cuda.cuGreenCtxStreamCreate(&mut raw, handle.raw(), flags, 0)
+                }
+            }?;
+            Ok(Owned::new(self, raw, Api::cuStreamDestroy))
+        }
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        if let Kind::Primary(device) = self.kind {
+            // SAFETY: this undoes our own retain, and all that we made in the context holds `self`.
+            let _ = unsafe { self.cuda.cuDevicePrimaryCtxRelease(device) };
+        }
+    }
+}
+
+/// The entry points, with a context current on this thread.
+pub(crate) struct Entered<'a> {
+    cuda: &'a Cuda,
+    /// Released after the pop.
+    _gate: Option<MutexGuard<'a, ()>>,
+    _thread: PhantomData<*const ()>,
+}
+
+impl std::ops::Deref for Entered<'_> {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        self.cuda
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        let mut popped = ptr::null_mut();
+        // SAFETY: this thread pushed a context when the guard was made.
+        let _ = unsafe { self.cuda.cuCtxPopCurrent(&mut popped) };
+    }
+}

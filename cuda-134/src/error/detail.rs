@@ -1,0 +1,123 @@
+//! The small enums that errors carry.
+
+use std::fmt;
+
+/// Why [`Driver::load`](crate::Driver::load) failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LoadFailure {
+    /// No driver library could be opened.
+    NotFound,
+    /// The library is the toolkit's link-time stub.
+    Stub,
+    /// The driver is older than CUDA 13.0.
+    TooOld,
+    /// The driver sees no GPU.
+    NoDevice,
+    /// Something else, which the message names.
+    Other,
+}
+
+/// What is wrong with a [`Ticket`](crate::Ticket).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TicketFault {
+    /// It is cut short, or has bytes after its end.
+    #[error("it has {found} bytes, not {expected}; send all of it and nothing else")]
+    #[non_exhaustive]
+    Length {
+        /// The bytes given.
+        found: usize,
+        /// The bytes in a ticket.
+        expected: usize,
+    },
+    /// It does not start as a ticket does.
+    #[error("it does not start with the ticket signature")]
+    Signature,
+    /// Its format is not one that this version of the crate reads.
+    #[error("it has format {found}, and this version of cuda-134 reads format {supported}")]
+    #[non_exhaustive]
+    Version {
+        /// The ticket's format.
+        found: u16,
+        /// The newest format known.
+        supported: u16,
+    },
+    /// It was changed on the way.
+    #[error("it is damaged: its checksum is {stored:#010x}, and its bytes give {computed:#010x}")]
+    #[non_exhaustive]
+    Checksum {
+        /// The checksum in the ticket.
+        stored: u32,
+        /// The checksum of its bytes.
+        computed: u32,
+    },
+    /// It is intact, and describes no endpoint that could exist.
+    #[error("its {field} is impossible")]
+    #[non_exhaustive]
+    Field {
+        /// The part that is wrong.
+        field: &'static str,
+    },
+    /// It is for elements of another size.
+    #[error("it is for elements of {found} bytes, and the type asked for has {expected}")]
+    #[non_exhaustive]
+    ElementSize {
+        /// The size in the ticket.
+        found: usize,
+        /// The size of the type.
+        expected: usize,
+    },
+}
+
+/// The call that an error is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A copy from the host.
+    Upload,
+    /// A copy to the host.
+    Download,
+    /// A copy within a GPU.
+    Copy,
+    /// A fill.
+    Fill,
+    /// A put.
+    Put,
+    /// A get.
+    Get,
+    /// A reduction.
+    Reduce,
+    /// A wait for an event or a stream, or a timing.
+    Wait,
+    /// A connection to an endpoint.
+    Connect,
+    /// A launch of one's own kernel.
+    Launch,
+    /// A prefetch.
+    Prefetch,
+    /// Advice on unified memory.
+    Advise,
+    /// A residency query.
+    Residency,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Upload => "upload",
+            Self::Download => "download",
+            Self::Copy => "copy",
+            Self::Fill => "fill",
+            Self::Put => "put",
+            Self::Get => "get",
+            Self::Reduce => "reduce",
+            Self::Wait => "wait",
+            Self::Connect => "connect",
+            Self::Launch => "launch",
+            Self::Prefetch => "prefetch",
+            Self::Advise => "advise",
+            Self::Residency => "residency",
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! Buffers that the CPU can see too: managed and pinned memory.
+
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::{fmt, ptr};
+
+use bytemuck::Pod;
+use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemAttach_flags};
+
+use super::view::{View, ViewMut};
+use super::{DeviceSlice, Kind, Local, Region, sealed, size_of_elements};
+use crate::context::Owned;
+use crate::device::Device;
+use crate::error::{Code, ErrorKind, Result};
+use crate::stream::{Resource, Tracked};
+
+/// An array of unified memory, whose pages move between the host and the GPUs as they are used.
+///
+/// It is an operand on the streams of every GPU of its driver. The CPU reaches it through a guard,
+/// from [`read`](Self::read) or [`write`](Self::write). The driver may synchronise the GPU when it
+/// frees one.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let stream = device.stream()?;
+/// let mut managed = device.alloc_managed::<u32>(4)?;
+/// managed.write()?[0] = 1;
+/// stream.fill(managed.slice(2..)?, 7)?;
+/// assert_eq!(*managed.read()?, [1, 0, 7, 7]); // `read` waits for the fill
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Managed<T: Pod> {
+    region: Region,
+    len: usize,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+/// An array of page-locked host memory, which copies and kernels reach without the host waiting.
+///
+/// It is an operand on the streams of every GPU of its driver. The CPU reaches it through a guard,
+/// from [`read`](Self::read) or [`write`](Self::write). The driver may synchronise the GPU when it
+/// frees one.
+///
+/// ```
+/// # use cuda_134::{Driver, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let stream = device.stream()?;
+/// let (buffer, pinned) = (stream.upload(b"abc")?, device.alloc_pinned::<u8>(3)?);
+/// stream.copy(&buffer, &pinned)?; // returns at once
+/// assert_eq!(*pinned.read()?, *b"abc"); // waits for the copy
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Pinned<T: Pod> {
+    region: Region,
+    len: usize,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+/// None for an empty buffer.
+struct Allocation(Option<Owned<u64>>);
+
+impl Resource for Allocation {
+    fn close(&mut self) -> Result<()> {
+        self.0.as_mut().map_or(Ok(()), Owned::close)
+    }
+}
+
+impl Device {
+    /// Allocates `len` zeroed elements of managed memory. This GPU zeroes them, so they start on it.
+    #[doc(alias = "cuMemAllocManaged")]
+    pub fn alloc_managed<T: Pod>(&self, len: usize) -> Result<Managed<T>> {
+        let bytes = size_of_elements::<T>("a managed buffer", len)?;
+        // Whole pages, so that prefetches and queries, which round outward, meet no neighbour.
+        let page = self.driver().host().page_size();
+        let (heap, primary) = (self.heap()?, &self.context()?.primary);
+        let alignment = page.max(align_of::<T>());
+        let region = allocate(self, Kind::Managed, bytes, alignment, |size| {
+            heap.with_room(self, size, || {
+                let mut address = 0;
+                let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
+                // SAFETY: the pointer is to a live integer, and `Tracked` frees after the last use.
+                unsafe {
+                    primary
+                        .enter()?
+                        .cuMemAllocManaged(&mut address, size, flags)?;
+                    Ok(Owned::new(primary, address, Api::cuMemFree))
+                }
+            })
+        })?;
+        heap.prepare(&region, bytes)?;
+        Ok(Managed {
+            region,
+            len,
+            _element: PhantomData,
+        })
+    }
+
+    /// Allocates `len` zeroed elements of pinned host memory.
+    #[doc(alias = "cuMemHostAlloc")]
+    pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        let bytes = size_of_elements::<T>("a pinned buffer", len)?;
+        let primary = &self.context()?.primary;
+        let pin = |size| {
+            let mut host = ptr::null_mut();
+            // With unified addressing, which every 64-bit GPU has, this is its address on GPUs too.
+            let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+            // SAFETY: the pointer is to a live local, the driver gives `size` bytes that are ours
+            // to write, and `Tracked` frees after the last use.
+            unsafe {
+                primary.enter()?.cuMemHostAlloc(&mut host, size, flags)?;
+                host.cast::<u8>().write_bytes(0, size);
+                Ok(Owned::new(
+                    primary,
+                    host.expose_provenance() as u64,
+                    |cuda, address| {
+                        cuda.cuMemFreeHost(ptr::with_exposed_provenance_mut(address as usize))
+                    },
+                ))
+            }
+        };
+        let region = allocate(
+            self,
+            Kind::Pinned,
+            bytes,
+            align_of::<T>().max(256),
+            |size| {
+                let pinned = self.driver().reaper().with_room(|| Ok(()), || pin(size));
+                pinned.map_err(|error| match error.is(Code::OUT_OF_MEMORY) {
+                    true => ErrorKind::OutOfHostMemory { bytes }.into(),
+                    false => error,
+                })
+            },
+        )?;
+        Ok(Pinned {
+            region,
+            len,
+            _element: PhantomData,
+        })
+    }
+}
+
+/// A region that starts and ends on multiples of `alignment`, within an allocation from `make`.
+fn allocate(
+    device: &Device,
+    kind: Kind,
+    bytes: usize,
+    alignment: usize,
+    make: impl FnOnce(usize) -> Result<Owned<u64>>,
+) -> Result<Region> {
+    let allocation = (bytes != 0)
+        .then(|| make(bytes.next_multiple_of(alignment) + alignment))
+        .transpose()?;
+    // An empty buffer still needs an address that a slice may have.
+    let start = allocation.as_ref().map_or(1, Owned::raw);
+    Ok(Region {
+        address: start.next_multiple_of(alignment as u64),
+        kind,
+        tracked: Tracked::new(device.driver(), Allocation(allocation)),
+        device: device.clone(),
+    })
+}
+
+macro_rules! host_buffer {
+    ($name:ident, $what:literal) => {
+        impl<T: Pod> $name<T> {
+            /// How many elements it has.
+            pub fn len(&self) -> usize {
+                self.len
+            }
+
+            /// Whether it has none.
+            pub fn is_empty(&self) -> bool {
+                self.len == 0
+            }
+
+            /// A part of it as an operand, or [`ErrorKind::OutOfRange`].
+            #[inline]
+            pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<DeviceSlice<'_, T>> {
+                self.as_slice().part($what, range)
+            }
+
+            /// Waits for the queued work that uses it, and lets the CPU read it. Until the guard
+            /// drops, queuing more gives [`ErrorKind::Viewed`].
+            pub fn read(&self) -> Result<View<'_, T>> {
+                // SAFETY: the region holds this many initialised elements, aligned, that the CPU
+                // can reach. The only way to a `ViewMut` borrows `self` exclusively.
+                unsafe { View::new(&self.region, self.len) }
+            }
+
+            /// Waits for the queued work that uses it, and lets the CPU read and write it.
+            pub fn write(&mut self) -> Result<ViewMut<'_, T>> {
+                // SAFETY: as in `read`, and the exclusive borrow rules out any other view.
+                unsafe { ViewMut::new(&self.region, self.len) }
+            }
+
+            /// Waits for the work that uses it and frees it, returning the error that a drop would
+            /// hide.
+            pub fn close(self) -> Result<()> {
+                self.region.tracked.close()
+            }
+        }
+
+        impl<T: Pod> sealed::Sealed for $name<T> {}
+
+        impl<T: Pod> Local<T> for $name<T> {
+            #[inline]
+            fn as_slice(&self) -> DeviceSlice<'_, T> {
+                DeviceSlice::new(&self.region, self.len)
+            }
+        }
+
+        impl<T: Pod> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name))
+                    .field("len", &self.len)
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+host_buffer!(Managed, "a managed buffer");
+host_buffer!(Pinned, "a pinned buffer");

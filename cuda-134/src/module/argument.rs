@@ -1,0 +1,194 @@
+//! What can be passed to a kernel.
+
+use std::ptr;
+
+use bytemuck::Pod;
+
+use crate::memory::{DeviceBuffer, DeviceSlice, Local, Managed, Pinned};
+pub(crate) use private::{Lower, Lowered};
+
+/// One argument of a kernel. The trait is sealed.
+///
+/// | Rust | In the kernel |
+/// |---|---|
+/// | a buffer of any kind, a [`DeviceSlice`], or a reference to one | `T*`; it is checked, and kept alive until the kernel has finished |
+/// | an integer, a float or a `bool` | the same |
+/// | [`Value`] of any [`Pod`] type | a struct with the same layout |
+/// | `*const T`, `*mut T` | `T*`; the caller keeps it valid |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed to a kernel",
+    note = "pass a buffer, a slice or a number, or wrap a `Pod` struct in `Value`"
+)]
+pub trait Argument: Lower {}
+
+/// All of a kernel's arguments: a tuple of up to 16, or a slice of `&dyn Argument`. The trait is
+/// sealed.
+pub trait Arguments: private::LowerAll {}
+
+/// Passes a plain struct to a kernel by value.
+#[derive(Clone, Copy, Debug)]
+pub struct Value<T: Pod>(pub T);
+
+pub(super) mod private {
+    use crate::device::Device;
+    use crate::memory::Region;
+    use crate::stream::Tracked;
+
+    /// An argument, as the driver takes it.
+    #[expect(missing_debug_implementations, reason = "no user can name it")]
+    pub struct Lowered<'a> {
+        pub(crate) bytes: Bytes<'a>,
+        /// The memory that it points to.
+        pub(crate) region: Option<&'a Region>,
+        /// Something else that it names, and the one GPU on which it means anything.
+        pub(crate) resource: Option<(&'a Tracked, &'a Device)>,
+    }
+
+    pub(crate) enum Bytes<'a> {
+        Borrowed(&'a [u8]),
+        Address(u64),
+    }
+
+    impl<'a> Lowered<'a> {
+        pub(crate) fn plain(bytes: &'a [u8]) -> Self {
+            Self {
+                bytes: Bytes::Borrowed(bytes),
+                region: None,
+                resource: None,
+            }
+        }
+
+        pub(crate) fn pointer(address: u64, region: Option<&'a Region>) -> Self {
+            Self {
+                bytes: Bytes::Address(address),
+                region,
+                resource: None,
+            }
+        }
+
+        pub(crate) fn bytes(&self) -> &[u8] {
+            match &self.bytes {
+                Bytes::Borrowed(bytes) => bytes,
+                Bytes::Address(address) => bytemuck::bytes_of(address),
+            }
+        }
+    }
+
+    pub trait Lower {
+        fn lower(&self) -> Lowered<'_>;
+    }
+
+    pub trait LowerAll {
+        /// Calls `launch` with the arguments, and with a pointer to the bytes of each.
+        fn with<R>(&self, launch: impl FnOnce(&[Lowered<'_>], &mut [*const u8]) -> R) -> R;
+    }
+}
+
+impl<A: Argument + ?Sized> Argument for &A {}
+
+impl<A: Argument + ?Sized> Lower for &A {
+    fn lower(&self) -> Lowered<'_> {
+        (**self).lower()
+    }
+}
+
+impl<T: Pod> Argument for Value<T> {}
+
+impl<T: Pod> Lower for Value<T> {
+    fn lower(&self) -> Lowered<'_> {
+        Lowered::plain(bytemuck::bytes_of(&self.0))
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Argument for $number {}
+
+        impl Lower for $number {
+            fn lower(&self) -> Lowered<'_> {
+                Lowered::plain(bytemuck::bytes_of(self))
+            }
+        }
+    )*};
+}
+
+numbers!(
+    bool, u8, i8, u16, i16, u32, i32, u64, i64, usize, isize, f32, f64
+);
+#[cfg(feature = "half")]
+numbers!(half::f16, half::bf16);
+
+macro_rules! memory {
+    ($($memory:ty),*) => {$(
+        impl<T: Pod> Argument for $memory {}
+
+        impl<T: Pod> Lower for $memory {
+            fn lower(&self) -> Lowered<'_> {
+                self.as_slice().lower_pointer()
+            }
+        }
+    )*};
+}
+
+memory!(DeviceBuffer<T>, DeviceSlice<'_, T>, Managed<T>, Pinned<T>);
+
+impl<'a, T: Pod> DeviceSlice<'a, T> {
+    pub(crate) fn lower_pointer(self) -> Lowered<'a> {
+        Lowered::pointer(self.address(), Some(self.region))
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<T> Argument for $pointer {}
+
+        impl<T> Lower for $pointer {
+            fn lower(&self) -> Lowered<'_> {
+                Lowered::pointer(self.expose_provenance() as u64, None)
+            }
+        }
+    )*};
+}
+
+pointers!(*const T, *mut T);
+
+fn point_at(lowered: &[Lowered<'_>], pointers: &mut [*const u8]) {
+    for (pointer, argument) in pointers.iter_mut().zip(lowered) {
+        *pointer = argument.bytes().as_ptr();
+    }
+}
+
+impl Arguments for &[&dyn Argument] {}
+
+impl private::LowerAll for &[&dyn Argument] {
+    fn with<R>(&self, launch: impl FnOnce(&[Lowered<'_>], &mut [*const u8]) -> R) -> R {
+        let lowered: Vec<_> = self.iter().map(|argument| argument.lower()).collect();
+        let mut pointers = vec![ptr::null(); lowered.len()];
+        point_at(&lowered, &mut pointers);
+        launch(&lowered, &mut pointers)
+    }
+}
+
+/// Implements it for the tuple of all these, and for each shorter one.
+macro_rules! tuples {
+    (@one $($name:ident $type:ident)*) => {
+        impl<$($type: Argument),*> Arguments for ($($type,)*) {}
+
+        impl<$($type: Argument),*> private::LowerAll for ($($type,)*) {
+            fn with<R>(&self, launch: impl FnOnce(&[Lowered<'_>], &mut [*const u8]) -> R) -> R {
+                let ($($name,)*) = self;
+                let lowered = [$($name.lower()),*];
+                let mut pointers = lowered.each_ref().map(|_| ptr::null());
+                point_at(&lowered, &mut pointers);
+                launch(&lowered, &mut pointers)
+            }
+        }
+    };
+    () => { tuples!(@one); };
+    ($name:ident $type:ident $($rest:ident)*) => {
+        tuples!(@one $name $type $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(a A b B c C d D e E f F g G h H i I j J k K l L m M n N o O p P);

@@ -1,0 +1,179 @@
+//! One's own kernels: loading them, and launching them on any stream.
+
+mod argument;
+mod kernel;
+mod launch;
+
+use std::ffi::{CString, c_void};
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use cuda_sys_134::{Api, CUjit_option, CUlibrary};
+
+use crate::context::{Handle, Owned};
+use crate::device::Device;
+use crate::driver::text_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::stream::{Resource, Tracked};
+pub use argument::{Argument, Arguments, Value};
+pub(crate) use argument::{Lower, Lowered};
+pub use kernel::Kernel;
+pub use launch::{Dim3, LaunchConfig};
+
+/// Compiled device code, for one GPU. It stays loaded while its kernels or their launches live.
+///
+/// ```
+/// # use cuda_134::{Driver, LaunchConfig, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// // __global__ void store(unsigned* out, unsigned value) { *out = value; }
+/// let module = device.load_ptx(
+///     ".version 9.0 \n .target sm_90 \n .address_size 64
+///      .visible .entry store(.param .u64 out, .param .u32 value) {
+///          .reg .u64 a; .reg .u32 v;
+///          ld.param.u64 a, [out]; ld.param.u32 v, [value]; st.global.u32 [a], v; ret;
+///      }",
+/// )?;
+/// let store = module.kernel("store")?;
+///
+/// let (stream, out) = (device.stream()?, device.alloc::<u32>(1)?);
+/// // SAFETY: one thread writes one `u32`, and `out` has one.
+/// unsafe { stream.launch(&store, LaunchConfig::new(1, 1), (&out, 42_u32)) }?;
+/// assert_eq!(stream.download(&out)?, [42]);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Module(Arc<Library>);
+
+struct Library {
+    raw: Handle<CUlibrary>,
+    tracked: Tracked,
+    device: Device,
+}
+
+struct Loaded {
+    library: Owned<CUlibrary>,
+    /// With lazy loading the driver may compile late, and is not documented to have let go of this.
+    _log: Box<[u8]>,
+}
+
+impl Resource for Loaded {
+    fn close(&mut self) -> Result<()> {
+        self.library.close()
+    }
+}
+
+const LOG_BYTES: usize = 8 << 10;
+
+impl Device {
+    /// Loads PTX text. A driver refuses PTX from a toolkit newer than itself.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Module`], with the compiler's log.
+    #[doc(alias = "cuLibraryLoadData")]
+    pub fn load_ptx(&self, ptx: &str) -> Result<Module> {
+        let text = CString::new(ptx.trim_end_matches('\0')).map_err(|error| {
+            refused(format!(
+                "the PTX has a NUL at byte {}",
+                error.nul_position()
+            ))
+        })?;
+        // The driver tells text from a binary, which it trusts, by the first bytes. No binary's
+        // signature starts with what PTX can.
+        if !ptx.starts_with(|first: char| first.is_ascii_whitespace() || matches!(first, '.' | '/'))
+        {
+            return Err(refused(
+                "PTX starts with a comment or with `.version`, and this does not".to_owned(),
+            ));
+        }
+        // SAFETY: it is text, and ends in NUL.
+        unsafe { self.load(text.as_ptr().cast()) }
+    }
+
+    /// Loads a cubin or a fatbin.
+    ///
+    /// # Safety
+    ///
+    /// `image` is the whole of what nvcc or ptxas wrote. The driver is not told its length, and
+    /// trusts the sizes and offsets in it.
+    pub unsafe fn load_cubin(&self, image: &[u8]) -> Result<Module> {
+        const SIGNATURES: [[u8; 4]; 2] = [*b"\x7fELF", 0xba55_ed50_u32.to_le_bytes()];
+        if !SIGNATURES
+            .iter()
+            .any(|signature| image.starts_with(signature))
+        {
+            let bytes = image.len();
+            return Err(refused(format!(
+                "these {bytes} bytes start as neither a cubin nor a fatbin"
+            )));
+        }
+        // The driver reads its 64-bit fields in place, and `include_bytes!` aligns to nothing.
+        let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(image);
+        // SAFETY: the caller vouches for the image.
+        unsafe { self.load(aligned.as_ptr().cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// `code` is a whole image, or text that ends in NUL.
+    unsafe fn load(&self, code: *const c_void) -> Result<Module> {
+        self.driver().reaper().reap();
+        let primary = &self.context()?.primary;
+        let mut log = vec![0_u8; LOG_BYTES].into_boxed_slice();
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [
+            log.as_mut_ptr().cast(),
+            ptr::without_provenance_mut(LOG_BYTES),
+        ];
+        let mut raw = ptr::null_mut();
+        // SAFETY: the caller vouches for the code, which the driver copies. The two arrays have the
+        // length stated, and the log has the size stated.
+        unsafe {
+            primary.enter()?.cuLibraryLoadData(
+                &mut raw,
+                code,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+                options.len() as u32,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                0,
+            )
+        }
+        .map_err(|error| with_log(error.into(), &log))?;
+        let loaded = Loaded {
+            // SAFETY: it is ours, and `Tracked` unloads it after its last launch.
+            library: unsafe { Owned::new(primary, raw, Api::cuLibraryUnload) },
+            _log: log,
+        };
+        Ok(Module(Arc::new(Library {
+            raw: Handle(raw),
+            tracked: Tracked::new(self.driver(), loaded),
+            device: self.clone(),
+        })))
+    }
+}
+
+fn refused(detail: String) -> Error {
+    ErrorKind::Module { code: None, detail }.into()
+}
+
+fn with_log(error: Error, log: &[u8]) -> Error {
+    let detail = format!("{error}\n{}", text_of(log)).trim_end().to_owned();
+    ErrorKind::Module {
+        code: error.code(),
+        detail,
+    }
+    .into()
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Module")
+            .field("device", &self.0.device)
+            .finish_non_exhaustive()
+    }
+}
