@@ -226,8 +226,7 @@ fn a_failure_half_way_through_building_leaks_nothing() {
         "cuLogicalEndpointImport",
         "cuMemsetD8Async",
         "cuLaunchKernel",
-        "cuMemcpyHtoDAsync",
-        "cuMemcpyDtoHAsync",
+        "cuMemcpyAsync",
         "cuStreamSynchronize",
         "cuStreamWaitEvent",
     ] {

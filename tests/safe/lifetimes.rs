@@ -228,6 +228,16 @@ fn every_public_type_may_cross_threads() {
         EndpointBuilder<f32>,
     )>();
     shared::<(Peer<f32>, PeerSlice<f32>)>();
+    shared::<(
+        GreenContext,
+        Domain,
+        Striped<f32>,
+        Module,
+        Kernel,
+        Residency,
+        MemoryModeReport,
+    )>();
+    shared::<(Managed<f32>, Pinned<f32>, View<f32>, ViewMut<f32>)>();
     assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
 }
 

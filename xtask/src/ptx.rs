@@ -30,6 +30,24 @@ pub const MODULES: &[Module] = &[
         release: CUDA_13_0,
         sm: 90,
     },
+    Module {
+        source: "examples/kernels/jacobi.cu",
+        ptx: "examples/kernels/jacobi.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+    },
+    Module {
+        source: "examples/kernels/touch.cu",
+        ptx: "examples/kernels/touch.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+    },
+    Module {
+        source: "tests/kernels/user.cu",
+        ptx: "tests/kernels/user.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+    },
 ];
 
 impl Module {
