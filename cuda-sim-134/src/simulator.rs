@@ -102,9 +102,10 @@ impl Simulator {
         self.with_world(|world| world.model.descriptors_generated)
     }
 
-    /// Where the page of managed or system memory that holds `address` is now.
-    pub fn page_location(&self, _address: usize) -> PageLocation {
-        PageLocation::Nowhere
+    /// Where the page of managed or system memory that holds `address` is now. A page with
+    /// several copies is on the lowest GPU that has one, and any other address is nowhere.
+    pub fn page_location(&self, address: usize) -> PageLocation {
+        self.with_world(|world| world.model.page_location(address as u64))
     }
 
     /// Keeps queued stream work from starting until the guard is dropped. A call that waits for

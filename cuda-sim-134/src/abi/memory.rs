@@ -1,9 +1,10 @@
-//! Plain device memory and pinned host memory.
+//! Plain device memory, managed memory and pinned host memory.
 
-use std::ffi::c_void;
+use std::{ffi::c_void, ptr};
 
 use cuda_sys_134::{
-    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED, CUdeviceptr,
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED,
+    CUdeviceptr, CUmemAttach_flags as Attach,
 };
 
 use super::argument::{Out, ensure_flags, non_null};
@@ -26,11 +27,29 @@ pub(super) fn allocate(call: &mut Call, address: Out<CUdeviceptr>, size: u64) ->
     address.set(call.world.model.allocate(context, size)?)
 }
 
+pub(super) fn allocate_managed(
+    call: &mut Call,
+    address: Out<CUdeviceptr>,
+    size: usize,
+    flags: u32,
+) -> Outcome {
+    let context = call.context()?;
+    let global = flags == Attach::CU_MEM_ATTACH_GLOBAL.0;
+    ensure!(
+        global || flags == Attach::CU_MEM_ATTACH_HOST.0,
+        rule::BAD_ARGUMENT,
+        "flags {flags:#x} attach neither globally nor to the host"
+    );
+    address.set(call.world.model.allocate_managed(context, size, global)?)
+}
+
 pub(super) fn free(call: &mut Call, address: CUdeviceptr) -> Outcome {
     call.may_need_context()?;
     ensure!(address != 0, rule::NULL_POINTER, "`address` is null");
     // Freeing a pool's allocation never synchronises.
-    if let Origin::Plain { context } = call.world.model.freeable(call.process, address)?.origin {
+    if let Origin::Plain { context } | Origin::Managed { context, .. } =
+        call.world.model.freeable(call.process, address)?.origin
+    {
         call.may_synchronize_all()?;
         call.world.model.ensure_usable(context)?;
     }
@@ -49,12 +68,11 @@ pub(super) fn allocate_pinned(
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED,
     )?;
     let device_map = flags & CU_MEMHOSTALLOC_DEVICEMAP != 0;
-    pointer.set(
-        call.world
-            .model
-            .allocate_pinned(context, size, device_map)?
-            .cast(),
-    )
+    let address = call
+        .world
+        .model
+        .allocate_pinned(context, size, device_map)?;
+    pointer.set(ptr::with_exposed_provenance_mut(address as usize))
 }
 
 pub(super) fn pinned_address(

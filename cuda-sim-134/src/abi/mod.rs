@@ -13,11 +13,13 @@ mod library;
 mod memory;
 mod pointer;
 mod pool;
+mod residency;
 mod resource;
 mod slot;
 mod split;
 mod stream;
 mod table;
+mod unified;
 mod vmm;
 
 pub(crate) use slot::Slot;

@@ -43,6 +43,9 @@ pub(super) unsafe fn attribute(
                 .and_then(|block| block.domain)
                 .map_or(-1, u32::cast_signed)
         }
+        Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED => {
+            matches!(region.origin, Origin::Managed { .. }).into()
+        }
         Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE => {
             let on_host = matches!(region.origin, Origin::Pinned { .. })
                 || block.is_some_and(|block| matches!(block.home, Home::HostNode(_)));

@@ -7,9 +7,10 @@ use seq_macro::seq;
 
 use super::{
     argument::Argument,
-    context, copy, device, driver, endpoint, green, library, memory, pointer, pool, resource,
+    context, copy, device, driver, endpoint, green, library, memory, pointer, pool, residency,
+    resource,
     slot::{self, SLOT_COUNT, dispatch},
-    split, stream, vmm,
+    split, stream, unified, vmm,
 };
 use crate::model::rule;
 
@@ -174,6 +175,27 @@ entry_points! {
     Plain cuPointerGetAttribute(
         value: *mut c_void, attribute: CUpointer_attribute, address: CUdeviceptr
     ) => pointer::attribute;
+
+    Plain cuMemAllocManaged(address: *mut CUdeviceptr, size: usize, flags: u32)
+        => memory::allocate_managed;
+    Streamed cuMemPrefetchAsync(
+        address: CUdeviceptr, size: usize, location: CUmemLocation, flags: u32, stream: CUstream
+    ) => unified::prefetch;
+    Streamed cuMemPrefetchBatchAsync(
+        addresses: *mut CUdeviceptr, sizes: *mut usize, count: usize, locations: *mut CUmemLocation,
+        firsts: *mut usize, location_count: usize, flags: u64, stream: CUstream
+    ) => unified::prefetch_batch;
+    Plain cuMemAdvise(
+        address: CUdeviceptr, size: usize, advice: CUmem_advise, location: CUmemLocation
+    ) => unified::advise;
+    Plain cuMemRangeGetAttribute(
+        value: *mut c_void, value_size: usize, attribute: CUmem_range_attribute,
+        address: CUdeviceptr, size: usize
+    ) => residency::range_attribute;
+    Plain cuMemGetLocationInfo(
+        address: CUdeviceptr, size: usize, summary: usize, sampling: usize,
+        locations: *mut CUmemLocation
+    ) => residency::locations;
 
     Plain cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps)
         => pool::create;

@@ -1,6 +1,6 @@
 //! The memory system that the interpreter sees: the model, behind a cache of checked pages.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use cuda_sys_134::CUresult;
 
@@ -8,8 +8,8 @@ use crate::{
     model::{
         Model,
         access::{Accessor, Extent, Need, Request, Space},
+        host::{HostBytes, intersect},
         memory::Backing,
-        pinned::Pinned,
         rule::{self, Failure},
         storage::{Frame, PAGE},
     },
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const ENTRY_BITS: u32 = 8;
+const HOST_ENTRIES: usize = 16;
 /// `%globaltimer` counts from the epoch, so it is never small. This is a moment in 2026.
 const TIMER_START: u64 = 1_780_000_000_000_000_000;
 
@@ -32,6 +33,16 @@ struct Entry {
     allows: Need,
 }
 
+/// Host memory that an earlier access was cleared for: a pinned buffer, or a page that has been
+/// brought in.
+struct HostEntry {
+    range: Range<u64>,
+    /// The address of the backing's first byte.
+    base: u64,
+    backing: Backing,
+    allows: Need,
+}
+
 /// One GPU's view for one slice. It borrows the model, so nothing can be freed, unmapped or unbound
 /// while it lives, and its cache needs no invalidation.
 pub(super) struct GpuBus<'a> {
@@ -40,8 +51,8 @@ pub(super) struct GpuBus<'a> {
     started: Instant,
     fail_next_transfer: &'a mut bool,
     entries: [Entry; 1 << ENTRY_BITS],
-    /// The pinned buffer that was used last. Any GPU may do anything to one.
-    pinned: Option<Arc<Pinned>>,
+    /// The latest first.
+    host_entries: VecDeque<HostEntry>,
 }
 
 #[inline]
@@ -95,7 +106,7 @@ impl<'a> GpuBus<'a> {
             started,
             fail_next_transfer,
             entries: [empty; _],
-            pinned: None,
+            host_entries: VecDeque::new(),
         }
     }
 
@@ -112,23 +123,42 @@ impl<'a> GpuBus<'a> {
         Some(&mut self.model.memory.frames.bytes(entry.frame)[from..from + request.len as usize])
     }
 
-    fn cached_pinned(&self, request: Request) -> Option<(&Pinned, usize)> {
-        let pinned = self
-            .pinned
-            .as_deref()
-            .filter(|_| request.space == Space::Global)?;
-        let offset = request.start.checked_sub(pinned.as_ptr().addr() as u64)?;
-        rule::fits(offset, request.len, pinned.len() as u64).then_some((pinned, offset as usize))
+    #[inline]
+    fn cached_host(&self, request: Request) -> Option<(HostBytes<'_>, usize)> {
+        let entry = self.host_entries.iter().find(|entry| {
+            entry.range.start <= request.start
+                && rule::fits(request.start, request.len, entry.range.end)
+                && request.need <= entry.allows
+                && request.space == Space::Global
+        })?;
+        Some((
+            entry.backing.host_bytes()?,
+            (request.start - entry.base) as usize,
+        ))
     }
 
     /// Checks the request's first byte, and caches all of its page that the check holds for.
     fn load(&mut self, request: Request) -> Result<(), Fault> {
-        if request.len == 0 || self.cached_pinned(request).is_some() {
+        if request.len == 0 {
             return Ok(());
         }
         let Extent { range, backing } = self.model.extent(self.who, request, request.start)?;
         match backing {
-            Backing::Pinned(pinned) => self.pinned = Some(pinned),
+            Backing::Host(_) | Backing::System(_) => {
+                let (base, mut range) = (range.start, range);
+                if !matches!(&backing, Backing::Host(buffer) if !buffer.managed) {
+                    range = intersect(&range, &self.model.pages.page_of(request.start));
+                }
+                self.model
+                    .touch(self.who.gpu, &backing, &range, request.need);
+                self.host_entries.truncate(HOST_ENTRIES - 1);
+                self.host_entries.push_front(HostEntry {
+                    range,
+                    base,
+                    backing,
+                    allows: request.need,
+                });
+            }
             Backing::Block(block, base) => {
                 let in_extent = request.start - range.start;
                 let in_page = (base + in_extent) % PAGE;
@@ -150,9 +180,13 @@ impl<'a> GpuBus<'a> {
 
     #[inline(never)]
     fn read_uncached(&mut self, request: Request, out: &mut [u8]) -> Result<(), Fault> {
+        if let Some((bytes, offset)) = self.cached_host(request) {
+            bytes.read(offset, out);
+            return Ok(());
+        }
         self.load(request)?;
-        match self.cached_pinned(request) {
-            Some((pinned, offset)) => pinned.read(offset, out),
+        match self.cached_host(request) {
+            Some((bytes, offset)) => bytes.read(offset, out),
             None => self.model.read(self.who, request, out)?,
         }
         Ok(())
@@ -160,9 +194,13 @@ impl<'a> GpuBus<'a> {
 
     #[inline(never)]
     fn write_uncached(&mut self, request: Request, data: &[u8]) -> Result<(), Fault> {
+        if let Some((bytes, offset)) = self.cached_host(request) {
+            bytes.write(offset, data);
+            return Ok(());
+        }
         self.load(request)?;
-        match self.cached_pinned(request) {
-            Some((pinned, offset)) => pinned.write(offset, data),
+        match self.cached_host(request) {
+            Some((bytes, offset)) => bytes.write(offset, data),
             None => self.model.write(self.who, request, data)?,
         }
         Ok(())
@@ -174,9 +212,11 @@ impl<'a> GpuBus<'a> {
         request: Request,
         change: &mut dyn FnMut(&mut [u8]),
     ) -> Result<(), Fault> {
-        self.load(request)?;
-        if let Some((pinned, offset)) = self.cached_pinned(request)
-            && pinned.update_word(offset, request.len as usize, change)
+        if self.cached_host(request).is_none() {
+            self.load(request)?;
+        }
+        if let Some((bytes, offset)) = self.cached_host(request)
+            && bytes.update_word(offset, request.len as usize, change)
         {
             return Ok(());
         }

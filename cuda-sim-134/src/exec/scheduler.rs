@@ -92,6 +92,7 @@ impl World {
         let run = AssertUnwindSafe(|| self.run(context, &mut queue.operations[0]));
         let result =
             panic::catch_unwind(run).unwrap_or_else(|panic| Err(internal_error(panic).into()));
+        self.model.pages.end_slice();
         match result {
             Ok(Progress::Done) => {
                 queue.operations.pop_front();
@@ -131,6 +132,7 @@ impl World {
             gpu,
             sequence: operation.sequence,
             copying: false,
+            kernel: matches!(operation.work, Work::Launch(_)),
             ahead: false,
         };
         match &mut operation.work {
@@ -145,6 +147,12 @@ impl World {
             }
             Work::Transfer(transfer) => return Ok(transfer.advance(&mut self.model, who)?),
             Work::Fill(fill) => fill.run(&mut self.model, who)?,
+            Work::Prefetch(batch) => {
+                self.model.rng.shuffle(batch);
+                for (range, target) in batch {
+                    self.model.prefetch(process, range, *target)?;
+                }
+            }
             Work::Allocate(start) => self.model.reach_allocation(process, *start),
             Work::Free(start) => {
                 self.model.ensure_reached(process, *start)?;

@@ -16,8 +16,10 @@ use super::{
 };
 use crate::model::{
     context::Scope,
+    migration::Target,
     rule::{Failure, Outcome},
     table::Handle,
+    unified::Unified,
 };
 
 /// How a stream is ordered against the others of its context.
@@ -48,6 +50,10 @@ impl Stream {
             scope,
             kind,
         }
+    }
+
+    pub(crate) fn is_legacy(self) -> bool {
+        self.kind == Kind::Legacy
     }
 
     /// Whether work on this stream runs after the earlier work of `other`.
@@ -86,6 +92,8 @@ pub(crate) enum Work {
     Launch(Box<KernelLaunch>),
     Transfer(Transfer),
     Fill(Fill),
+    /// A batch, which has no order.
+    Prefetch(Vec<(Unified, Target)>),
     /// The point from which the pool allocation at this address may be used.
     Allocate(u64),
     Free(u64),
@@ -140,13 +148,13 @@ impl World {
         queues.any(|queue| queue.front().sequence < sequence && matters(queue.stream))
     }
 
-    /// Whether a stream that `matters` has a kernel, copy or fill that has not finished.
+    /// Whether a stream that `matters` has a kernel, copy, fill or prefetch that has not finished.
     pub(super) fn uses_memory(&self, matters: impl Fn(Stream) -> bool) -> bool {
         let queues = self.queues.values().filter(|queue| matters(queue.stream));
         queues.flat_map(|queue| &queue.operations).any(|operation| {
             matches!(
                 operation.work,
-                Work::Launch(_) | Work::Transfer(_) | Work::Fill(_)
+                Work::Launch(_) | Work::Transfer(_) | Work::Fill(_) | Work::Prefetch(_)
             )
         })
     }
@@ -163,7 +171,11 @@ impl World {
                     Work::Allocate(start) => self.model.reach_allocation(process, *start),
                     Work::Free(start) => self.model.remove_region(process, *start),
                     Work::Record(marker) => _ = marker.set(Instant::now()),
-                    Work::Launch(_) | Work::Transfer(_) | Work::Fill(_) | Work::Wait(_) => {}
+                    Work::Launch(_)
+                    | Work::Transfer(_)
+                    | Work::Fill(_)
+                    | Work::Prefetch(_)
+                    | Work::Wait(_) => {}
                 }
             }
             false

@@ -152,6 +152,7 @@ impl Call<'_> {
             gpu,
             sequence,
             copying,
+            kernel: false,
             ahead: true,
         };
         self.world

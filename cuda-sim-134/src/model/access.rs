@@ -29,6 +29,8 @@ pub(crate) struct Accessor {
     pub(crate) sequence: u64,
     /// A copy, which the driver can route through the GPU that owns the memory.
     pub(crate) copying: bool,
+    /// A kernel, which alone can use system memory.
+    pub(crate) kernel: bool,
     /// A check made when the operation is queued, so an allocation may still be ahead of it.
     pub(crate) ahead: bool,
 }
@@ -83,7 +85,12 @@ pub(crate) struct Extent {
 
 impl Model {
     /// The extent that holds `position`, which is part of `request`.
-    pub(crate) fn extent(&self, who: Accessor, request: Request, position: u64) -> Outcome<Extent> {
+    pub(crate) fn extent(
+        &mut self,
+        who: Accessor,
+        request: Request,
+        position: u64,
+    ) -> Outcome<Extent> {
         match request.space {
             Space::Global => self.global_extent(who, request, position),
             Space::Fabric { id, multimem } => {
@@ -92,9 +99,14 @@ impl Model {
         }
     }
 
-    fn global_extent(&self, who: Accessor, request: Request, address: u64) -> Outcome<Extent> {
+    fn global_extent(&mut self, who: Accessor, request: Request, address: u64) -> Outcome<Extent> {
         let Some((start, region)) = self.process(who.process).addresses.find(address) else {
-            return Err(self.no_region(who.process, request, address));
+            let page = self.system_page(who, address, request.need);
+            let page = page.ok_or_else(|| self.no_region(who.process, request, address))?;
+            return Ok(Extent {
+                range: page.range(),
+                backing: Backing::System(page),
+            });
         };
         ensure!(
             region.freed_at.is_none_or(|free| who.sequence < free),
@@ -114,7 +126,7 @@ impl Model {
                 Home::Gpu(owner) => owner,
                 Home::HostNode(_) => who.gpu,
             },
-            Backing::Pinned(_) => who.gpu,
+            Backing::Host(_) | Backing::System(_) => who.gpu,
         };
         let mut protection = self.protection(region, owner, who.gpu);
         if who.copying {
@@ -146,7 +158,12 @@ impl Model {
     fn protection(&self, region: &Region, owner: usize, gpu: usize) -> Protection {
         match &region.origin {
             Origin::Plain { .. } if gpu != owner => Protection::None,
-            Origin::Plain { .. } | Origin::Pinned { .. } => Protection::ReadWrite,
+            Origin::Managed { global: false, .. } if !self.machine.concurrent_managed_access => {
+                Protection::None
+            }
+            Origin::Plain { .. } | Origin::Pinned { .. } | Origin::Managed { .. } => {
+                Protection::ReadWrite
+            }
             Origin::Pooled { pool, .. } => self.pools[pool].access[gpu],
             Origin::Mapped { access } => access[gpu],
         }
@@ -157,6 +174,11 @@ impl Model {
         let addresses = &self.process(process).addresses;
         if addresses.was_freed(address) {
             return rule::USE_AFTER_FREE.broken(format!("{request}, which is freed or unmapped"));
+        }
+        if !addresses.is_drivers(address) {
+            return rule::GLOBAL_OUT_OF_RANGE.broken(format!(
+                "{request} is in no allocation, nor in system memory that is open to it"
+            ));
         }
         rule::GLOBAL_OUT_OF_RANGE.broken(match addresses.at_or_before(address) {
             Some((start, region)) => format!(
@@ -218,8 +240,8 @@ impl Model {
         }
     }
 
-    /// Checks a request extent by extent. `visit` gets each one's backing, the offset in it, and
-    /// the part of the request that falls there.
+    /// Checks a request extent by extent, and brings in its pages. `visit` gets each extent's
+    /// backing, the offset in it, and the part of the request that falls there.
     fn walk(
         &mut self,
         who: Accessor,
@@ -231,6 +253,12 @@ impl Model {
             let position = request.start + done;
             let Extent { range, backing } = self.extent(who, request, position)?;
             let count = (request.len - done).min(range.end - position);
+            self.touch(
+                who.gpu,
+                &backing,
+                &(position..position + count),
+                request.need,
+            );
             visit(
                 &mut self.memory,
                 &backing,
@@ -243,7 +271,11 @@ impl Model {
     }
 
     pub(crate) fn check(&mut self, who: Accessor, request: Request) -> Outcome {
-        self.walk(who, request, |_, _, _, _| ())
+        let mut done = 0;
+        while done < request.len {
+            done = self.extent(who, request, request.start + done)?.range.end - request.start;
+        }
+        Ok(())
     }
 
     /// `out` is as long as the request.

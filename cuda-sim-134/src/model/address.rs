@@ -3,21 +3,32 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use super::{
+    host::{HostBuffer, LARGEST_PAGE, intersect},
     memory::Backing,
     rule::{self, Outcome},
     storage::PAGE,
     table::Handle,
+    unified::HOST_ADDRESSES,
 };
 
 /// Each process has a window of this size, far above any host address.
-const WINDOW: u64 = 1 << 50;
+const WINDOW: u64 = HOST_ADDRESSES;
 const WINDOWS: u64 = 4096;
 /// How many freed ranges are remembered, to tell a use after free from a wild pointer.
 const HISTORY: usize = 256;
+/// A freed host buffer that is larger gives its addresses back at once.
+const LARGEST_KEPT: u64 = if cfg!(target_os = "linux") {
+    1 << 30
+} else {
+    PAGE
+};
 
 /// What a GPU may do to a mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +48,8 @@ pub(crate) enum Origin {
     Mapped { access: Vec<Protection> },
     /// `cuMemHostAlloc`.
     Pinned { context: Handle, device_map: bool },
+    /// `cuMemAllocManaged`. It is `global` unless it is attached to the host.
+    Managed { context: Handle, global: bool },
 }
 
 pub(crate) struct Region {
@@ -64,6 +77,7 @@ impl Region {
             Origin::Pooled { .. } => "pool allocation",
             Origin::Mapped { .. } => "mapping",
             Origin::Pinned { .. } => "pinned allocation",
+            Origin::Managed { .. } => "managed allocation",
         };
         format!("{kind} of {} bytes at {start:#x}", self.len)
     }
@@ -76,9 +90,9 @@ pub(crate) struct AddressSpace {
     pub(crate) regions: BTreeMap<u64, Region>,
     /// The size of each `cuMemAddressReserve`, by its start.
     pub(crate) reservations: BTreeMap<u64, u64>,
-    /// Small pinned buffers stay allocated while they are here, or the host's allocator would hand
-    /// their address straight back and hide a use after free.
-    freed: VecDeque<(Range<u64>, Option<Backing>)>,
+    /// Host buffers keep their addresses while they are here, or the host's allocator would hand
+    /// those straight back and hide a use after free.
+    freed: VecDeque<(Range<u64>, Option<Arc<HostBuffer>>)>,
 }
 
 impl AddressSpace {
@@ -100,7 +114,33 @@ impl AddressSpace {
 
     /// Whether an address is the driver's, and so is not pageable memory.
     pub(crate) fn is_drivers(&self, address: u64) -> bool {
-        self.is_device_address(address) || self.find(address).is_some()
+        self.is_device_address(address) || self.holds_host(&(address..address.saturating_add(1)))
+    }
+
+    /// The last live host buffer whose footprint meets a range.
+    pub(crate) fn host_buffer(&self, bytes: &Range<u64>) -> Option<&Arc<HostBuffer>> {
+        // A buffer starts less than two pages into its footprint.
+        let limit = bytes
+            .end
+            .saturating_add(2 * LARGEST_PAGE)
+            .min(HOST_ADDRESSES);
+        let buffers =
+            self.regions
+                .range(..limit)
+                .rev()
+                .filter_map(|(_, region)| match &region.backing {
+                    Backing::Host(buffer) => Some(buffer),
+                    _ => None,
+                });
+        let mut near = buffers.take_while(|buffer| buffer.footprint().end > bytes.start);
+        near.find(|buffer| buffer.footprint().start < bytes.end)
+    }
+
+    /// Whether a range meets the footprint of a host buffer, live or lately freed.
+    pub(crate) fn holds_host(&self, bytes: &Range<u64>) -> bool {
+        let mut kept = self.freed.iter().filter_map(|(_, buffer)| buffer.as_ref());
+        self.host_buffer(bytes).is_some()
+            || kept.any(|buffer| !intersect(&buffer.footprint(), bytes).is_empty())
     }
 
     /// Takes fresh addresses, with a gap before them. They are no more aligned than asked for, or
@@ -138,7 +178,13 @@ impl AddressSpace {
         if self.freed.len() == HISTORY {
             self.freed.pop_front();
         }
-        let kept = (region.len <= PAGE).then(|| region.backing.clone());
+        let kept = match &region.backing {
+            Backing::Host(buffer) if region.len <= LARGEST_KEPT => {
+                buffer.retire();
+                Some(Arc::clone(buffer))
+            }
+            _ => None,
+        };
         self.freed.push_back((start..start + region.len, kept));
         Some(region)
     }

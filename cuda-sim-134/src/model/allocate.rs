@@ -1,12 +1,12 @@
-//! Plain and pinned allocations, and every kind of free.
+//! Plain, pinned and managed allocations, and every kind of free.
 
 use std::sync::Arc;
 
 use super::{
     Model,
     address::{Origin, Region},
+    host::HostBuffer,
     memory::{Backing, Home},
-    pinned::Pinned,
     rule::{self, Outcome, ensure},
     storage::Storage,
     table::{Handle, ProcessId},
@@ -14,6 +14,7 @@ use super::{
 
 /// Allocations start this far into a page: CUDA promises 256-byte alignment and no more.
 const LEAD: u64 = 256;
+const MANAGED_ALIGNMENT: usize = 512;
 
 impl Model {
     /// Gives fresh GPU memory an address, taking `charge` bytes of the GPU's capacity.
@@ -55,28 +56,59 @@ impl Model {
         )
     }
 
+    fn place_on_host(
+        &mut self,
+        context: Handle,
+        len: usize,
+        offset: usize,
+        origin: Origin,
+    ) -> Outcome<u64> {
+        ensure!(len > 0, rule::BAD_ARGUMENT, "the size is 0");
+        let managed = matches!(origin, Origin::Managed { .. });
+        let buffer = HostBuffer::new(len, offset, managed, self.rng.u64(..)).ok_or_else(|| {
+            rule::OUT_OF_MEMORY.broken(format!("the host cannot give {len} bytes"))
+        })?;
+        self.pages.clear(buffer.footprint());
+        let start = buffer.range().start;
+        let region = Region::new(len as u64, Backing::Host(Arc::new(buffer)), origin);
+        let addresses = &mut self.process_mut(self.contexts[context].process).addresses;
+        addresses.regions.insert(start, region);
+        Ok(start)
+    }
+
     pub(crate) fn allocate_pinned(
         &mut self,
         context: Handle,
         len: usize,
         device_map: bool,
-    ) -> Outcome<*mut u8> {
-        ensure!(len > 0, rule::BAD_ARGUMENT, "the size is 0");
-        let pinned = Pinned::new(len, self.rng.u64(..)).ok_or_else(|| {
-            rule::OUT_OF_MEMORY.broken(format!("the host cannot give {len} bytes"))
-        })?;
-        let pointer = pinned.as_ptr();
-        let origin = Origin::Pinned {
+    ) -> Outcome<u64> {
+        self.place_on_host(
             context,
-            device_map,
-        };
-        let region = Region::new(len as u64, Backing::Pinned(Arc::new(pinned)), origin);
-        let addresses = &mut self.process_mut(self.contexts[context].process).addresses;
-        addresses.regions.insert(pointer.addr() as u64, region);
-        Ok(pointer)
+            len,
+            0,
+            Origin::Pinned {
+                context,
+                device_map,
+            },
+        )
     }
 
-    /// The device allocation that starts at `start`, if the program may free it.
+    pub(crate) fn allocate_managed(
+        &mut self,
+        context: Handle,
+        len: usize,
+        global: bool,
+    ) -> Outcome<u64> {
+        // A real driver packs small allocations, so they start anywhere in a page.
+        let page = self.machine.page_size;
+        let offset = match len < page {
+            true => MANAGED_ALIGNMENT * self.rng.usize(1..page / MANAGED_ALIGNMENT),
+            false => 0,
+        };
+        self.place_on_host(context, len, offset, Origin::Managed { context, global })
+    }
+
+    /// The device or managed allocation that starts at `start`, if the program may free it.
     pub(crate) fn freeable(&self, process: ProcessId, start: u64) -> Outcome<&Region> {
         let region = self
             .process(process)
@@ -84,8 +116,10 @@ impl Model {
             .regions
             .get(&start)
             .filter(|region| {
-                matches!(region.origin, Origin::Plain { .. } | Origin::Pooled { .. })
-                    && region.freed_at.is_none()
+                matches!(
+                    region.origin,
+                    Origin::Plain { .. } | Origin::Pooled { .. } | Origin::Managed { .. }
+                ) && region.freed_at.is_none()
             });
         let region = region.ok_or_else(|| {
             rule::BAD_FREE.broken(format!("no live device allocation starts at {start:#x}"))
@@ -106,6 +140,11 @@ impl Model {
     /// Notes that a free has been queued, as operation number `sequence`.
     pub(crate) fn begin_free(&mut self, process: ProcessId, start: u64, sequence: u64) -> Outcome {
         let region = self.freeable(process, start)?;
+        ensure!(
+            !matches!(region.origin, Origin::Managed { .. }),
+            rule::NOT_SUPPORTED,
+            "only cuMemFree frees managed memory"
+        );
         if let Origin::Pooled { pool, .. } = region.origin {
             self.begin_pool_free(pool, region.len);
         }
@@ -154,8 +193,10 @@ impl Model {
             }
             self.finish_pool_free(pool, region.len);
         }
-        if let Backing::Block(block, _) = region.backing {
-            self.memory.release(block);
+        match region.backing {
+            Backing::Block(block, _) => self.memory.release(block),
+            Backing::Host(buffer) => self.pages.clear(buffer.footprint()),
+            Backing::System(_) => {}
         }
     }
 
@@ -164,7 +205,9 @@ impl Model {
         let process = self.contexts[owner].process;
         let regions = self.process(process).addresses.regions.iter();
         let owned = regions.filter(|(_, region)| match region.origin {
-            Origin::Plain { context } | Origin::Pinned { context, .. } => context == owner,
+            Origin::Plain { context }
+            | Origin::Pinned { context, .. }
+            | Origin::Managed { context, .. } => context == owner,
             Origin::Pooled { .. } | Origin::Mapped { .. } => false,
         });
         let (starts, descriptions): (Vec<u64>, _) = owned

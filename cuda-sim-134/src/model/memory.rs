@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use super::{
-    pinned::Pinned,
+    host::{HostBuffer, HostBytes, SystemPage},
     rule::{self, Outcome, ensure},
     storage::{Frame, Frames, PAGE, Pattern, Storage},
     table::Handle,
 };
 
-/// Where a block lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a block or a page lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Home {
     Gpu(usize),
     HostNode(usize),
@@ -54,7 +54,21 @@ impl Block {
 pub(crate) enum Backing {
     /// A block, from an offset on.
     Block(BlockId, u64),
-    Pinned(Arc<Pinned>),
+    /// Pinned or managed memory.
+    Host(Arc<HostBuffer>),
+    System(SystemPage),
+}
+
+impl Backing {
+    /// The bytes, if they are real host memory.
+    #[inline]
+    pub(crate) fn host_bytes(&self) -> Option<HostBytes<'_>> {
+        match self {
+            Self::Block(..) => None,
+            Self::Host(buffer) => Some(buffer.bytes()),
+            Self::System(page) => Some(page.bytes()),
+        }
+    }
 }
 
 pub(crate) struct Memory {
@@ -169,7 +183,8 @@ impl Memory {
                 let (storage, frames) = self.storage(*id);
                 storage.read(frames, base + offset, out);
             }
-            Backing::Pinned(pinned) => pinned.read(offset as usize, out),
+            Backing::Host(buffer) => buffer.bytes().read(offset as usize, out),
+            Backing::System(page) => page.bytes().read(offset as usize, out),
         }
     }
 
@@ -179,7 +194,8 @@ impl Memory {
                 let (storage, frames) = self.storage(*id);
                 storage.write(frames, base + offset, data);
             }
-            Backing::Pinned(pinned) => pinned.write(offset as usize, data),
+            Backing::Host(buffer) => buffer.bytes().write(offset as usize, data),
+            Backing::System(page) => page.bytes().write(offset as usize, data),
         }
     }
 
@@ -190,7 +206,8 @@ impl Memory {
                 let (storage, frames) = self.storage(*id);
                 storage.fill(frames, base + offset..base + offset + len, pattern);
             }
-            Backing::Pinned(pinned) => pinned.fill(offset as usize, len as usize, pattern),
+            Backing::Host(buffer) => buffer.fill(offset as usize, len as usize, word),
+            Backing::System(page) => page.bytes().fill(offset as usize, len as usize, pattern),
         }
     }
 }

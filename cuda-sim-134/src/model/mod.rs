@@ -8,16 +8,18 @@ pub(crate) mod context;
 pub(crate) mod device;
 pub(crate) mod endpoint;
 pub(crate) mod green;
+pub(crate) mod host;
 pub(crate) mod ids;
 pub(crate) mod log;
 pub(crate) mod memory;
+pub(crate) mod migration;
 pub(crate) mod pages;
-pub(crate) mod pinned;
 mod pool;
 pub(crate) mod rule;
 pub(crate) mod storage;
 pub(crate) mod table;
 pub(crate) mod topology;
+pub(crate) mod unified;
 mod vmm;
 
 use std::{
@@ -36,8 +38,10 @@ use self::{
     ids::Ids,
     log::Log,
     memory::{BlockId, Memory},
+    pages::Pages,
     pool::Pool,
     table::{Handle, ProcessId, Table},
+    unified::Areas,
 };
 use crate::machine::Machine;
 
@@ -56,6 +60,8 @@ pub(crate) struct Model {
     pub(crate) rng: fastrand::Rng,
     pub(crate) log: Log,
     pub(crate) memory: Memory,
+    pub(crate) pages: Pages,
+    areas: Option<Areas>,
     pub(crate) contexts: Table<Context>,
     pub(crate) greens: Table<Green>,
     descriptors: Table<Resources>,
@@ -80,6 +86,8 @@ impl Model {
             rng: fastrand::Rng::with_seed(machine.seed),
             log: Log::default(),
             memory: Memory::new(machine.gpus, machine.gpu_memory),
+            pages: Pages::new(machine.clone()),
+            areas: None,
             contexts: Table::new("context", CUresult::CUDA_ERROR_INVALID_CONTEXT),
             greens: Table::new("green context", CUresult::CUDA_ERROR_INVALID_CONTEXT),
             descriptors: Table::new("resource descriptor", CUresult::CUDA_ERROR_INVALID_VALUE),

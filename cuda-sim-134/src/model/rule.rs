@@ -116,6 +116,11 @@ rules! {
     NOT_A_PEER = "not-a-peer", Refused, CUDA_ERROR_INVALID_DEVICE;
     NO_IMEX = "no-imex", Refused, CUDA_ERROR_NOT_PERMITTED;
 
+    NOT_UNIFIED = "not-unified", Refused, CUDA_ERROR_INVALID_VALUE;
+    NO_CONCURRENT_ACCESS = "no-concurrent-access", Refused, CUDA_ERROR_INVALID_DEVICE;
+    NO_PAGEABLE_ACCESS = "no-pageable-access", Refused, CUDA_ERROR_INVALID_VALUE;
+    RESIDENCY_GRANULARITY = "residency-granularity", Refused, CUDA_ERROR_INVALID_VALUE;
+
     PTX_INVALID = "ptx-invalid", Reported, CUDA_ERROR_INVALID_PTX;
     PTX_TOO_NEW = "ptx-too-new", Refused, CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     PTX_TARGET = "ptx-target", Refused, CUDA_ERROR_NO_BINARY_FOR_GPU;

@@ -1,47 +1,35 @@
-//! Page-locked host memory, which host threads use while kernels do.
+//! Access to real host memory, which host threads use while kernels do.
 
 use std::{
-    alloc::{self, Layout},
-    ptr::NonNull,
+    marker::PhantomData,
     sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering},
 };
 
-use super::storage::Pattern;
+use crate::model::storage::Pattern;
 
-const HOST_PAGE: usize = 4096;
-/// Only this much starts as garbage, so that a large buffer is not committed by its allocation.
-const GARBAGE_BYTES: usize = 1 << 20;
-
-/// Real host memory. Every access is made of the widest aligned atomics that fit, so a host thread
-/// that polls a word sees it whole, and sees what was written before it.
-pub(crate) struct Pinned {
-    allocation: NonNull<u8>,
-    layout: Layout,
-    /// From the allocation to its first page boundary.
-    lead: usize,
+/// Every access is made of the widest aligned atomics that fit, so a host thread that polls a word
+/// sees it whole, and sees what was written before it.
+#[derive(Clone, Copy)]
+pub(crate) struct HostBytes<'a> {
+    start: *mut u8,
     len: usize,
+    owner: PhantomData<&'a ()>,
 }
-
-// SAFETY: the value owns its allocation, and shared access to it is atomic.
-unsafe impl Send for Pinned {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Pinned {}
 
 /// Evaluates `$body` with `$cell` bound to the atomic of `$width` bytes at `$offset`, and `$word`
 /// naming its integer type.
 macro_rules! with_atomic {
-    ($pinned:expr, $offset:expr, $width:expr, |$cell:ident: $word:ident| $body:expr) => {
-        with_atomic!($pinned, $offset, $width, $cell, $word, $body;
+    ($memory:expr, $offset:expr, $width:expr, |$cell:ident: $word:ident| $body:expr) => {
+        with_atomic!($memory, $offset, $width, $cell, $word, $body;
             8 => AtomicU64 u64, 4 => AtomicU32 u32, 2 => AtomicU16 u16, _ => AtomicU8 u8)
     };
-    ($pinned:expr, $offset:expr, $width:expr, $cell:ident, $word:ident, $body:expr;
+    ($memory:expr, $offset:expr, $width:expr, $cell:ident, $word:ident, $body:expr;
      $($bytes:pat => $atomic:ident $integer:ty),+) => {
         match $width {$(
             $bytes => {
                 type $word = $integer;
-                // SAFETY: `word_at` checks bounds and alignment, and the allocation outlives the
-                // borrow of its owner.
-                let $cell = unsafe { $atomic::from_ptr($pinned.word_at($offset)) };
+                // SAFETY: `word_at` checks bounds and alignment, and `new` has the rest.
+                let $cell = unsafe { $atomic::from_ptr($memory.word_at($offset)) };
                 $body
             }
         )+}
@@ -53,36 +41,23 @@ fn width(offset: usize, remaining: usize) -> usize {
     1 << offset.trailing_zeros().min(remaining.ilog2()).min(3)
 }
 
-impl Pinned {
-    /// `None` if the host has no room.
-    pub(crate) fn new(len: usize, seed: u64) -> Option<Self> {
-        // Aligning by hand lets the allocator hand out untouched zero pages.
-        let layout = Layout::array::<u8>(len.checked_add(HOST_PAGE)?).ok()?;
-        // SAFETY: the layout is not empty.
-        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        let lead = allocation.addr().get().wrapping_neg() % HOST_PAGE;
-        let pinned = Self {
-            allocation,
-            layout,
-            lead,
+impl HostBytes<'_> {
+    /// # Safety
+    ///
+    /// `start` must be aligned to 8 bytes. While the value lives, the bytes that it is asked to
+    /// read or write must allow that.
+    pub(super) unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self {
+            start,
             len,
-        };
-        pinned.fill(0, len.min(GARBAGE_BYTES), Pattern::Garbage(seed));
-        Some(pinned)
-    }
-
-    pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.allocation.as_ptr().wrapping_add(self.lead)
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
+            owner: PhantomData,
+        }
     }
 
     fn word_at<T>(&self, offset: usize) -> *mut T {
         assert!(offset.is_multiple_of(size_of::<T>()));
         assert!(offset < self.len && size_of::<T>() <= self.len - offset);
-        self.as_ptr().wrapping_add(offset).cast()
+        self.start.wrapping_add(offset).cast()
     }
 
     pub(crate) fn read(&self, mut offset: usize, mut out: &mut [u8]) {
@@ -110,9 +85,10 @@ impl Pinned {
     }
 
     pub(crate) fn fill(&self, offset: usize, len: usize, pattern: Pattern) {
-        let mut buffer = [0; HOST_PAGE];
-        for start in (offset..offset + len).step_by(HOST_PAGE) {
-            let piece = &mut buffer[..HOST_PAGE.min(offset + len - start)];
+        const PIECE: usize = 4096;
+        let mut buffer = [0; PIECE];
+        for start in (offset..offset + len).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(offset + len - start)];
             pattern.generate(start as u64, piece);
             self.write(start, piece);
         }
@@ -141,12 +117,5 @@ impl Pinned {
                 }
             }
         })
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) };
     }
 }

@@ -1,0 +1,169 @@
+//! Real host memory, and what the operating system tells of the CPU's use of it.
+
+mod bytes;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod portable;
+
+use std::{ops::Range, ptr};
+
+pub(crate) use self::bytes::HostBytes;
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::*;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::portable::*;
+use super::storage::Pattern;
+
+/// The largest page of any simulated or real host.
+pub(crate) const LARGEST_PAGE: u64 = 64 << 10;
+/// Only this much starts as garbage, so that a large buffer is not committed by its allocation.
+const GARBAGE_BYTES: usize = 1 << 20;
+
+/// The whole pages that hold a range.
+pub(crate) fn round_out(range: &Range<u64>, page: u64) -> Range<u64> {
+    range.start / page * page..range.end.next_multiple_of(page)
+}
+
+pub(crate) fn intersect(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
+    first.start.max(second.start)..first.end.min(second.end)
+}
+
+/// What the process's page table says of one real page.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PageState {
+    /// The CPU has used this address since its entry was last dropped.
+    pub(crate) present: bool,
+    /// It has memory of its own, which a page that was only ever read has not.
+    pub(crate) populated: bool,
+    /// It has not been written since it was watched.
+    pub(crate) unwritten: bool,
+}
+
+/// How a change to watched memory shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(target_os = "linux"),
+    expect(dead_code, reason = "nothing can be watched")
+)]
+pub(crate) enum Watch {
+    /// It stops being unwritten when it is written or unmapped.
+    Writes,
+    /// It stops being populated when it is unmapped. A write does not show.
+    Unmapping,
+}
+
+impl Watch {
+    pub(crate) fn is_disturbed(self, state: PageState) -> bool {
+        match self {
+            Self::Writes => !state.unwritten,
+            Self::Unmapping => !state.populated,
+        }
+    }
+}
+
+/// Addresses that the process can read.
+pub(crate) struct Area {
+    pub(crate) range: Range<u64>,
+    pub(crate) writable: bool,
+}
+
+/// A pinned or managed allocation, on pages of its own, with an unused page on either side.
+pub(crate) struct HostBuffer {
+    mapping: Mapping,
+    /// From the start of the mapping to the first byte.
+    lead: usize,
+    len: usize,
+    pub(crate) managed: bool,
+}
+
+impl HostBuffer {
+    /// `offset`, a multiple of 8, is how far into a page it starts. `None` if the host has no room.
+    pub(crate) fn new(len: usize, offset: usize, managed: bool, seed: u64) -> Option<Self> {
+        let page = LARGEST_PAGE as usize;
+        let lead = page + offset;
+        let size = len
+            .checked_add(lead + page)?
+            .checked_next_multiple_of(page)?;
+        let buffer = Self {
+            mapping: Mapping::new(size, managed)?,
+            lead,
+            len,
+            managed,
+        };
+        buffer
+            .bytes()
+            .fill(0, len.min(GARBAGE_BYTES), Pattern::Garbage(seed));
+        Some(buffer)
+    }
+
+    /// The addresses that the program uses.
+    pub(crate) fn range(&self) -> Range<u64> {
+        let start = self.mapping.range().start + self.lead as u64;
+        start..start + self.len as u64
+    }
+
+    /// All the addresses that it keeps from the program's allocator.
+    pub(crate) fn footprint(&self) -> Range<u64> {
+        self.mapping.range()
+    }
+
+    /// The simulator's own way to the bytes, which never counts as a touch by the CPU.
+    #[inline]
+    pub(crate) fn bytes(&self) -> HostBytes<'_> {
+        // SAFETY: the range is aligned and inside the mapping, which the borrow keeps alive.
+        unsafe { HostBytes::new(self.mapping.alias().wrapping_add(self.lead), self.len) }
+    }
+
+    /// Sets a range to a word. Zeros take no memory, where the system allows.
+    pub(crate) fn fill(&self, offset: usize, len: usize, word: u32) {
+        let (page, end) = (LARGEST_PAGE as usize, self.lead + offset + len);
+        let whole = (self.lead + offset).next_multiple_of(page)..end / page * page;
+        let (bytes, pattern) = (self.bytes(), Pattern::Repeat(word));
+        if word == 0 && !whole.is_empty() && self.mapping.zero(whole.clone()) {
+            bytes.fill(offset, whole.start - self.lead - offset, pattern);
+            bytes.fill(whole.end - self.lead, end - whole.end, pattern);
+        } else {
+            bytes.fill(offset, len, pattern);
+        }
+    }
+
+    /// Makes pages of a managed buffer not present, until the CPU touches them again.
+    pub(crate) fn forget_touches(&self, pages: &Range<u64>) {
+        self.mapping.forget_touches(pages);
+    }
+
+    /// Gives the memory back, and keeps the addresses.
+    pub(crate) fn retire(&self) {
+        self.mapping.retire();
+    }
+}
+
+/// One real page of the program's own memory, which a running kernel has addressed.
+#[derive(Clone, Copy)]
+pub(crate) struct SystemPage {
+    start: u64,
+}
+
+impl SystemPage {
+    /// # Safety
+    ///
+    /// The page that holds `address` must stay mapped while the value lives, and the program must
+    /// have handed over the bytes of it that are used.
+    pub(crate) unsafe fn new(address: u64) -> Self {
+        Self {
+            start: address / real_page() * real_page(),
+        }
+    }
+
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.start..self.start + real_page()
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> HostBytes<'_> {
+        let start = ptr::with_exposed_provenance_mut(self.start as usize);
+        // SAFETY: a page is aligned, and `new` has the rest.
+        unsafe { HostBytes::new(start, real_page() as usize) }
+    }
+}
