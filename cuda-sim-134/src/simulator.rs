@@ -108,6 +108,13 @@ impl Simulator {
         self.with_world(|world| world.model.page_location(address as u64))
     }
 
+    /// Whether the CPU's writes can be told from its reads, which takes Linux 6.7's `userfaultfd`.
+    /// If not, system memory stays on a GPU when the CPU writes it, and the CPU's read of
+    /// read-mostly managed memory counts as a write.
+    pub fn tracks_cpu_writes(&self) -> bool {
+        self.with_world(|world| world.model.pages.tracks_cpu_writes())
+    }
+
     /// Keeps queued stream work from starting until the guard is dropped. A call that waits for
     /// such work blocks until then.
     pub fn pause(&self) -> Pause {

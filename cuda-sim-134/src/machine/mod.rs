@@ -90,6 +90,7 @@ pub struct Machine {
     pub(crate) pageable_memory_access: bool,
     pub(crate) integrated: bool,
     sam_migration: Option<bool>,
+    pub(crate) track_cpu_writes: bool,
     pub(crate) host_numa_residency: bool,
     pub(crate) residency_needs_context: bool,
     pub(crate) residency_needs_alignment: bool,
@@ -156,6 +157,7 @@ impl Machine {
             pageable_memory_access: true,
             integrated: false,
             sam_migration: None,
+            track_cpu_writes: true,
             host_numa_residency: false,
             residency_needs_context: true,
             residency_needs_alignment: false,
@@ -299,6 +301,9 @@ impl Machine {
         /// Whether system memory can move to a GPU: the inverse of `uvm_disable_sam_migration`. By
         /// default it can in NUMA mode, and on PCIe before driver 13.4. Under CDMM it never does.
         sam_migration: bool;
+        /// Whether to track the CPU's writes, where the real host allows it. On by default. See
+        /// [`Simulator::tracks_cpu_writes`](crate::Simulator::tracks_cpu_writes).
+        track_cpu_writes: bool;
         /// Whether `cuMemGetLocationInfo` gives host pages as `HOST_NUMA`, not as `HOST`. Off by
         /// default.
         host_numa_residency: bool;

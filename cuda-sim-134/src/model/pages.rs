@@ -54,6 +54,10 @@ impl Pages {
         }
     }
 
+    pub(crate) fn tracks_cpu_writes(&self) -> bool {
+        self.machine.track_cpu_writes && host::can_watch_writes()
+    }
+
     fn page_size(&self) -> u64 {
         self.machine.page_size as u64
     }
@@ -128,7 +132,7 @@ impl Pages {
     fn rearm(&self, buffer: &HostBuffer, pages: &Range<u64>) {
         buffer.forget_touches(pages);
         for (run, advice) in self.advice.overlapping(pages) {
-            if advice.read_mostly {
+            if advice.read_mostly && self.tracks_cpu_writes() {
                 host::watch_writes(&intersect(run, pages));
             }
         }
@@ -172,7 +176,8 @@ impl Pages {
     /// Watches the system memory that a slice of work has used.
     pub(crate) fn end_slice(&mut self) {
         for run in std::mem::take(&mut self.in_use) {
-            self.watched.extend(host::watch(&run));
+            self.watched
+                .extend(host::watch(&run, self.tracks_cpu_writes()));
         }
     }
 

@@ -56,7 +56,7 @@ impl Group {
         ensure!(
             preferred.is_multiple_of(size) && preferred <= MOST_COSCHEDULED,
             rule::SPLIT_COUNT,
-            "preferredCoscheduledSmCount {preferred} is no multiple of {size} up to {MOST_COSCHEDULED}"
+            "preferredCoscheduledSmCount {preferred} is too large, or no multiple of {size}"
         );
         ensure!(
             count.is_multiple_of(PAIR) && count as usize <= input,

@@ -271,3 +271,16 @@ fn parameters_may_come_in_one_buffer_and_are_copied_at_once() {
         )
     );
 }
+
+#[test]
+fn a_kernel_lists_its_parameters() {
+    let rig = Rig::new();
+    let (kernel, mut offset, mut size) = (rig.kernel(c"store"), 0, 0);
+    ok!(rig.cuKernelGetParamInfo(kernel, 1, &mut offset, &mut size));
+    assert_eq!((offset, size), (8, 8));
+    ok!(rig.cuKernelGetParamInfo(kernel, 0, &mut offset, null_mut()));
+    refused!(
+        "bad-argument",
+        rig.cuKernelGetParamInfo(kernel, 2, &mut offset, &mut size)
+    );
+}

@@ -21,7 +21,11 @@ pub(crate) fn areas() -> Vec<Area> {
     Vec::new()
 }
 
-pub(crate) fn watch(_: &Range<u64>) -> Vec<(Range<u64>, Watch)> {
+pub(crate) fn can_watch_writes() -> bool {
+    false
+}
+
+pub(crate) fn watch(_: &Range<u64>, _writes: bool) -> Vec<(Range<u64>, Watch)> {
     Vec::new()
 }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 pub(super) use self::mapping::Mapping;
-pub(crate) use self::watch::{watch, watch_writes};
+pub(crate) use self::watch::{can_watch_writes, watch, watch_writes};
 use super::{Area, PageState, round_out};
 
 #[inline]
@@ -104,7 +104,7 @@ impl PageTable {
 fn decode(entry: u64) -> PageState {
     let [present, swapped, shared, unwritten, exclusive] =
         [63, 62, 61, 57, 56].map(|bit| entry >> bit & 1 != 0);
-    // The common page of zeros is neither shared nor exclusive, and a watched hole reads as swapped.
+    // The page of zeros is neither shared nor exclusive, and a watched hole reads as swapped.
     let populated = (present && (shared || exclusive)) || (swapped && !unwritten);
     PageState {
         present,

@@ -98,26 +98,31 @@ fn populate(range: &Range<u64>) -> bool {
     unsafe { libc::madvise(start, len, libc::MADV_POPULATE_WRITE) == 0 }
 }
 
-/// Watches what it can of any real pages, and says how.
-pub(crate) fn watch(range: &Range<u64>) -> Vec<(Range<u64>, Watch)> {
-    let watch_part = |part: Range<u64>| match watch_writes(&part) {
-        true => Some((part, Watch::Writes)),
-        false => populate(&part).then_some((part, Watch::Unmapping)),
-    };
-    if is_mapped(range) {
-        if watch_writes(range) {
-            return vec![(range.clone(), Watch::Writes)];
+pub(crate) fn can_watch_writes() -> bool {
+    TRACKER.is_some()
+}
+
+/// Watches what it can of any real pages, for writes if `writes`, and says how.
+pub(crate) fn watch(range: &Range<u64>, writes: bool) -> Vec<(Range<u64>, Watch)> {
+    let protect =
+        |part: &Range<u64>| (writes && watch_writes(part)).then(|| (part.clone(), Watch::Writes));
+    let commit = |part: &Range<u64>| populate(part).then(|| (part.clone(), Watch::Unmapping));
+    // Listing the areas is slow, and needed only for a hole or an area that is new.
+    if is_mapped(range)
+        && let Some(whole) = if writes {
+            protect(range)
+        } else {
+            commit(range)
         }
-        if TRACKER.is_none() && populate(range) {
-            return vec![(range.clone(), Watch::Unmapping)];
-        }
+    {
+        return vec![whole];
     }
     let mut watched = Vec::new();
     for area in areas() {
         let part = intersect(&area.range, range);
         if !part.is_empty() {
             register(&area.range);
-            watched.extend(watch_part(part));
+            watched.extend(protect(&part).or_else(|| commit(&part)));
         }
     }
     watched
