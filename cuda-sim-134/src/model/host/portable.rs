@@ -13,8 +13,9 @@ pub(crate) fn real_page() -> u64 {
     4096
 }
 
-pub(crate) fn is_mapped(pages: &Range<u64>) -> bool {
-    pages.start != 0
+/// Only the page of the null pointer is known to be missing.
+pub(crate) fn is_mapped(range: &Range<u64>) -> bool {
+    range.start >= LARGEST_PAGE
 }
 
 pub(crate) fn areas() -> Vec<Area> {
