@@ -144,6 +144,9 @@ fn cliques(call: &Call, device: CUdevice) -> Outcome<Vec<CUcliqueInfo>> {
     if model.machine.has_endpoints() {
         types.push(CUcliqueType::CU_CLIQUE_TYPE_UNICAST_LOGICAL_ENDPOINT);
     }
+    if model.machine.has_multicast() {
+        types.push(CUcliqueType::CU_CLIQUE_TYPE_MULTICAST_LOGICAL_ENDPOINT);
+    }
     Ok(types
         .into_iter()
         .map(|type_| CUcliqueInfo { type_, id })

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use cuda_sys_134::{
     CUdevice, CUlogicalEndpointFlag as Flag, CUlogicalEndpointIpcHandleType as HandleType,
-    CUlogicalEndpointProp, CUlogicalEndpointType as Kind,
+    CUlogicalEndpointProp, CUlogicalEndpointType as Type,
 };
 
 use super::argument::{In, Out, ensure_flags, non_null};
@@ -13,7 +13,7 @@ use crate::{
     model::{
         Model,
         binding::Span,
-        endpoint::{Exported, Properties},
+        endpoint::{Exported, Kind, Properties},
         ids::id_range,
         rule::{self, Outcome, ensure},
         table::{Handle, ProcessId},
@@ -44,25 +44,24 @@ fn gpu(model: &Model, device: CUdevice) -> Outcome<usize> {
 }
 
 fn decode(model: &Model, properties: CUlogicalEndpointProp) -> Outcome<Properties> {
-    let kind = properties.type_;
-    ensure!(
-        kind != Kind::CU_LOGICAL_ENDPOINT_TYPE_MULTICAST,
-        rule::NOT_SUPPORTED,
-        "attribute 154 is 0: there is no multicast"
-    );
-    ensure!(
-        kind == Kind::CU_LOGICAL_ENDPOINT_TYPE_UNICAST,
-        rule::BAD_ARGUMENT,
-        "{kind:?} is not valid here"
-    );
+    let kind = match properties.type_ {
+        Type::CU_LOGICAL_ENDPOINT_TYPE_UNICAST => Kind::Unicast {
+            // SAFETY: the type says that this is the field in use.
+            owner: gpu(model, unsafe { properties.u.unicast.device })?,
+        },
+        Type::CU_LOGICAL_ENDPOINT_TYPE_MULTICAST => Kind::Multicast {
+            // SAFETY: the type says that this is the field in use.
+            members: unsafe { properties.u.multicast.numDevices } as usize,
+        },
+        other => return Err(rule::BAD_ARGUMENT.broken(format!("{other:?} is not valid here"))),
+    };
     ensure_flags(properties.ipcHandleTypes, FABRIC.0)?;
     ensure_flags(
         properties.flags,
         Flag::CU_LOGICAL_ENDPOINT_FLAG_COUNTED_OPS.0,
     )?;
     Ok(Properties {
-        // SAFETY: the type says that this is the field in use.
-        owner: gpu(model, unsafe { properties.u.unicast.device })?,
+        kind,
         size: properties.size,
         shareable: properties.ipcHandleTypes != 0,
         counted: properties.flags != 0,
@@ -105,9 +104,7 @@ pub(super) fn create(
 
 pub(super) fn add_device(call: &mut Call, id: u32, device: CUdevice) -> Outcome {
     let (model, process) = begin(call)?;
-    gpu(model, device)?;
-    model.process_mut(process).ids.alias_mut(id)?;
-    Err(rule::ENDPOINT_NOT_MULTICAST.broken(format!("endpoint {id} is unicast")))
+    model.add_member(process, id, gpu(model, device)?)
 }
 
 pub(super) fn query(call: &mut Call, first: u32, count: u32, status: Out<i32>) -> Outcome {

@@ -55,6 +55,7 @@ pub(super) struct GpuBus<'a> {
     host_entries: VecDeque<HostEntry>,
 }
 
+/// With `multimem`, this is the request for the first replica.
 #[inline]
 fn request(place: Place, len: usize, need: Need) -> Request {
     let (space, start) = match place {
@@ -63,7 +64,13 @@ fn request(place: Place, len: usize, need: Need) -> Request {
             id,
             offset,
             multimem,
-        } => (Space::Fabric { id, multimem }, offset),
+        } => (
+            Space::Fabric {
+                id,
+                replica: multimem.then_some(0),
+            },
+            offset,
+        ),
     };
     Request {
         space,
@@ -78,9 +85,13 @@ fn request(place: Place, len: usize, need: Need) -> Request {
 fn key(request: Request) -> (u64, usize) {
     let space = match request.space {
         Space::Global => 0,
-        Space::Fabric { id, multimem } => u64::from(id) << 2 | u64::from(multimem) << 1 | 1,
+        Space::Fabric { id, replica: None } => u64::from(id) << 10 | 1,
+        Space::Fabric {
+            id,
+            replica: Some(replica),
+        } => u64::from(id) << 10 | u64::from(replica) << 2 | 3,
     };
-    let hash = ((request.start / PAGE) ^ (space << 28)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = ((request.start / PAGE) ^ (space << 20)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (space, (hash >> (64 - ENTRY_BITS)) as usize)
 }
 
@@ -108,6 +119,40 @@ impl<'a> GpuBus<'a> {
             entries: [empty; _],
             host_entries: VecDeque::new(),
         }
+    }
+
+    /// Does `action` once, or with `multimem` once for each replica.
+    #[inline]
+    fn fan_out(
+        &mut self,
+        mut request: Request,
+        mut action: impl FnMut(&mut Self, Request) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        // The first goes ahead whatever the id names, so that a bad one is reported.
+        action(self, request)?;
+        if let Space::Fabric {
+            id,
+            replica: Some(_),
+        } = request.space
+        {
+            for replica in (1..=u8::MAX).take(self.model.replica_count(self.who.process, id) - 1) {
+                request.space = Space::Fabric {
+                    id,
+                    replica: Some(replica),
+                };
+                action(self, request)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_one(&mut self, request: Request, out: &mut [u8]) -> Result<(), Fault> {
+        let Some(bytes) = self.cached(request) else {
+            return self.read_uncached(request, out);
+        };
+        out.copy_from_slice(bytes);
+        Ok(())
     }
 
     #[inline]
@@ -236,31 +281,42 @@ impl Bus for GpuBus<'_> {
             Access::Update => Need::Atomic,
             Access::Count => Need::Count,
         };
-        let request = request(place, len, need);
-        if self.cached(request).is_none() {
-            self.model.check(self.who, request)?;
-        }
-        Ok(())
+        self.fan_out(request(place, len, need), |bus, request| {
+            if bus.cached(request).is_none() {
+                bus.model.check(bus.who, request)?;
+            }
+            Ok(())
+        })
     }
 
     #[inline]
     fn read(&mut self, place: Place, out: &mut [u8]) -> Result<(), Fault> {
-        let request = request(place, out.len(), Need::Read);
-        let Some(bytes) = self.cached(request) else {
-            return self.read_uncached(request, out);
-        };
-        out.copy_from_slice(bytes);
-        Ok(())
+        self.read_one(request(place, out.len(), Need::Read), out)
+    }
+
+    fn read_replicas(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Fault> {
+        let mut bytes = vec![0; len];
+        self.fan_out(request(place, len, Need::Read), |bus, request| {
+            bus.read_one(request, &mut bytes)?;
+            visit(&bytes);
+            Ok(())
+        })
     }
 
     #[inline]
     fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault> {
-        let request = request(place, data.len(), Need::Write);
-        let Some(bytes) = self.cached(request) else {
-            return self.write_uncached(request, data);
-        };
-        bytes.copy_from_slice(data);
-        Ok(())
+        self.fan_out(request(place, data.len(), Need::Write), |bus, request| {
+            let Some(bytes) = bus.cached(request) else {
+                return bus.write_uncached(request, data);
+            };
+            bytes.copy_from_slice(data);
+            Ok(())
+        })
     }
 
     #[inline]
@@ -270,12 +326,13 @@ impl Bus for GpuBus<'_> {
         len: usize,
         change: &mut dyn FnMut(&mut [u8]),
     ) -> Result<(), Fault> {
-        let request = request(place, len, Need::Atomic);
-        let Some(bytes) = self.cached(request) else {
-            return self.update_uncached(request, change);
-        };
-        change(bytes);
-        Ok(())
+        self.fan_out(request(place, len, Need::Atomic), |bus, request| {
+            let Some(bytes) = bus.cached(request) else {
+                return bus.update_uncached(request, change);
+            };
+            change(bytes);
+            Ok(())
+        })
     }
 
     fn link_error(&mut self) -> Option<LinkError> {

@@ -68,6 +68,8 @@ pub struct Machine {
     peer_access: bool,
     pub(crate) peer_atomics: bool,
     logical_endpoints: bool,
+    multicast: bool,
+    pub(crate) multicast_groups: u32,
     pub(crate) bind_alignment: u64,
     pub(crate) max_endpoint_size: u64,
     pub(crate) endpoint_ids: u32,
@@ -135,6 +137,8 @@ impl Machine {
             peer_access: true,
             peer_atomics: true,
             logical_endpoints: true,
+            multicast: true,
+            multicast_groups: 128,
             bind_alignment: 2 * MIB,
             max_endpoint_size: 4096 * GIB,
             endpoint_ids: 2048,
@@ -248,6 +252,10 @@ impl Machine {
         peer_atomics: bool;
         /// Whether GPUs from sm_100 on have logical endpoints (attribute 153). On by default.
         logical_endpoints: bool;
+        /// Whether logical endpoints can be multicast (attribute 154). On by default.
+        multicast: bool;
+        /// How many multicast endpoints can exist at once; 128 by default.
+        multicast_groups: u32;
         /// The alignment of endpoint sizes and bindings: a multiple of 256, 2 MiB by default.
         bind_alignment: u64;
         /// The size of the largest endpoint; 4 TiB by default.
@@ -334,6 +342,10 @@ impl Machine {
 
     pub(crate) fn has_endpoints(&self) -> bool {
         self.logical_endpoints && self.hardware.sm >= 100
+    }
+
+    pub(crate) fn has_multicast(&self) -> bool {
+        self.has_endpoints() && self.multicast
     }
 
     /// The NUMA node of the CPU nearest to a GPU.

@@ -5,6 +5,7 @@ use std::{fmt, ops::Range};
 use super::{
     Model,
     address::{Origin, Protection, Region},
+    endpoint::{Kind, Replica},
     memory::{Backing, Home, Memory},
     rule::{self, Failure, Outcome, ensure},
     table::ProcessId,
@@ -38,7 +39,11 @@ pub(crate) struct Accessor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Space {
     Global,
-    Fabric { id: u32, multimem: bool },
+    /// A `.multimem` operation is one request for each replica.
+    Fabric {
+        id: u32,
+        replica: Option<u8>,
+    },
 }
 
 /// One access to a range.
@@ -93,8 +98,8 @@ impl Model {
     ) -> Outcome<Extent> {
         match request.space {
             Space::Global => self.global_extent(who, request, position),
-            Space::Fabric { id, multimem } => {
-                self.fabric_extent(who, request, id, multimem, position)
+            Space::Fabric { id, replica } => {
+                self.fabric_extent(who, request, id, replica, position)
             }
         }
     }
@@ -195,7 +200,7 @@ impl Model {
         who: Accessor,
         request: Request,
         id: u32,
-        multimem: bool,
+        replica: Option<u8>,
         offset: u64,
     ) -> Outcome<Extent> {
         let Some(alias) = self.process(who.process).ids.alias(id) else {
@@ -206,35 +211,51 @@ impl Model {
             rule::FABRIC_NOT_READY,
             "{request}, which no query has found ready"
         );
-        ensure!(
-            !multimem,
-            rule::FABRIC_ENDPOINT_KIND,
-            "multimem {request}, which is unicast"
-        );
-        let endpoint = &self.endpoints[&alias.endpoint];
-        let (gpu, owner) = (who.gpu, endpoint.properties.owner);
-        ensure!(
-            self.machine.clique(gpu) == self.machine.clique(owner),
-            rule::FABRIC_CLIQUE,
-            "{request}, whose GPU {owner} is not in the clique of GPU {gpu}"
-        );
-        ensure!(
-            gpu != owner || self.machine.owner_access,
-            rule::FABRIC_OWNER_ACCESS,
-            "{request} by its owner, GPU {gpu}, where attribute 156 is 0"
-        );
+        let (gpu, endpoint) = (who.gpu, &self.endpoints[&alias.endpoint]);
+        match endpoint.properties.kind {
+            Kind::Unicast { owner } => {
+                ensure!(
+                    replica.is_none(),
+                    rule::FABRIC_ENDPOINT_KIND,
+                    "multimem {request}, which is unicast"
+                );
+                ensure!(
+                    self.machine.clique(gpu) == self.machine.clique(owner),
+                    rule::FABRIC_CLIQUE,
+                    "{request}, whose GPU {owner} is not in the clique of GPU {gpu}"
+                );
+                ensure!(
+                    gpu != owner || self.machine.owner_access,
+                    rule::FABRIC_OWNER_ACCESS,
+                    "{request} by its owner, GPU {gpu}, where attribute 156 is 0"
+                );
+            }
+            Kind::Multicast { .. } => {
+                ensure!(
+                    replica.is_some(),
+                    rule::FABRIC_ENDPOINT_KIND,
+                    "{request}, which is multicast, without `.multimem`"
+                );
+                ensure!(
+                    endpoint.replica_on(gpu).is_some(),
+                    rule::FABRIC_NOT_MEMBER,
+                    "{request}, of which GPU {gpu} is not a member"
+                );
+            }
+        }
         ensure!(
             request.need < Need::Count || endpoint.properties.counted,
             rule::FABRIC_NOT_COUNTED,
             "{request}, which was created without counted operations"
         );
-        match endpoint.bindings.range(..=offset).next_back() {
+        let Replica { gpu, bindings } = &endpoint.replicas[usize::from(replica.unwrap_or(0))];
+        match bindings.range(..=offset).next_back() {
             Some((&start, binding)) if offset - start < binding.size => Ok(Extent {
                 range: start..start + binding.size,
                 backing: Backing::Block(binding.block, binding.block_offset),
             }),
             _ => Err(rule::FABRIC_UNBOUND_RANGE.broken(format!(
-                "{request} ({} bytes, on GPU {owner}), where nothing is bound at offset {offset}",
+                "{request} ({} bytes, on GPU {gpu}), where nothing is bound at offset {offset}",
                 endpoint.properties.size
             ))),
         }

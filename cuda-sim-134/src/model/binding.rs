@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{
     Model,
     address::Origin,
+    endpoint::Kind,
     memory::{Backing, BlockId, Home},
     rule::{self, Outcome, ensure, ensure_multiple, fits},
     table::{Handle, ProcessId},
@@ -14,6 +15,17 @@ pub(super) struct Binding {
     pub(super) size: u64,
     pub(super) block: BlockId,
     pub(super) block_offset: u64,
+    /// Who made it, and through which id.
+    pub(super) process: ProcessId,
+    pub(super) id: u32,
+}
+
+/// The replica that a process binds or unbinds.
+#[derive(Clone, Copy)]
+struct Target {
+    process: ProcessId,
+    key: Handle,
+    replica: usize,
 }
 
 /// The part of an endpoint that a bind or an unbind names.
@@ -26,8 +38,8 @@ pub(crate) struct Span {
 }
 
 impl Model {
-    /// Makes the checks that binding and unbinding share, and returns the endpoint.
-    fn check_span(&mut self, process: ProcessId, span: Span) -> Outcome<Handle> {
+    /// Makes the checks that binding and unbinding share, and finds the replica.
+    fn check_span(&mut self, process: ProcessId, span: Span) -> Outcome<Target> {
         let Span {
             id,
             gpu,
@@ -35,24 +47,25 @@ impl Model {
             size,
         } = span;
         let alias = self.process_mut(process).ids.alias_mut(id)?;
+        let (key, imported, ready) = (alias.endpoint, alias.imported, alias.ready);
+        let endpoint = &self.endpoints[&key];
         ensure!(
-            !alias.imported,
+            !imported || endpoint.properties.is_multicast(),
             rule::BIND_IMPORTED,
-            "endpoint {id} is imported"
+            "endpoint {id} is unicast and imported"
         );
         ensure!(
-            alias.ready,
+            ready,
             rule::ENDPOINT_NOT_READY,
             "no query has found endpoint {id} ready"
         );
-        let key = alias.endpoint;
-        let properties = self.endpoints[&key].properties;
-        let (owner, limit) = (properties.owner, properties.size);
-        ensure!(
-            gpu == owner,
-            rule::BIND_DEVICE,
-            "endpoint {id} is on GPU {owner}, not {gpu}"
-        );
+        let limit = endpoint.properties.size;
+        let replica = endpoint.replica_on(gpu).ok_or_else(|| {
+            rule::BIND_DEVICE.broken(match endpoint.properties.kind {
+                Kind::Unicast { owner } => format!("endpoint {id} is on GPU {owner}, not {gpu}"),
+                Kind::Multicast { .. } => format!("GPU {gpu} is not a member of endpoint {id}"),
+            })
+        })?;
         ensure!(size > 0, rule::BAD_ARGUMENT, "the size is 0");
         ensure_multiple("offset", offset, self.machine.bind_alignment)?;
         ensure_multiple("size", size, self.machine.bind_alignment)?;
@@ -61,7 +74,11 @@ impl Model {
             rule::BIND_RANGE,
             "{size} bytes at offset {offset} do not fit endpoint {id} ({limit} bytes)"
         );
-        Ok(key)
+        Ok(Target {
+            process,
+            key,
+            replica,
+        })
     }
 
     pub(crate) fn bind_physical(
@@ -71,15 +88,15 @@ impl Model {
         handle: Handle,
         block_offset: u64,
     ) -> Outcome {
-        let endpoint = self.check_span(process, span)?;
+        let target = self.check_span(process, span)?;
         let block = *self.physical.get(process, handle)?;
         ensure_multiple("memory offset", block_offset, self.machine.bind_alignment)?;
         let available = self.memory.block(block).size().saturating_sub(block_offset);
-        self.bind(endpoint, span, block, block_offset, available)
+        self.bind(target, span, block, block_offset, available)
     }
 
     pub(crate) fn bind_address(&mut self, process: ProcessId, span: Span, address: u64) -> Outcome {
-        let endpoint = self.check_span(process, span)?;
+        let target = self.check_span(process, span)?;
         let found =
             self.process(process)
                 .addresses
@@ -103,12 +120,16 @@ impl Model {
             rule::BIND_MEMORY_KIND.broken(detail)
         })?;
         ensure_multiple("address", address, self.machine.bind_alignment)?;
-        self.bind(endpoint, span, block, block_offset, available)
+        self.bind(target, span, block, block_offset, available)
     }
 
     fn bind(
         &mut self,
-        key: Handle,
+        Target {
+            process,
+            key,
+            replica,
+        }: Target,
         Span {
             id,
             gpu,
@@ -139,18 +160,23 @@ impl Model {
             rule::BIND_NOT_SHAREABLE,
             "endpoint {id} is shareable, but the memory lacks the fabric handle type"
         );
-        let last = endpoint.bindings.range(..offset + size).next_back();
+        let last = endpoint.replicas[replica]
+            .bindings
+            .range(..offset + size)
+            .next_back();
         ensure!(
             last.is_none_or(|(start, binding)| start + binding.size <= offset),
             rule::BIND_OVERLAP,
             "part of the {size} bytes at offset {offset} of endpoint {id} is bound already"
         );
-        self.endpoint_mut(key).bindings.insert(
+        self.endpoint_mut(key).replicas[replica].bindings.insert(
             offset,
             Binding {
                 size,
                 block,
                 block_offset,
+                process,
+                id,
             },
         );
         self.memory.block_mut(block).bindings += 1;
@@ -158,32 +184,47 @@ impl Model {
     }
 
     pub(crate) fn unbind(&mut self, process: ProcessId, span: Span) -> Outcome {
-        let key = self.check_span(process, span)?;
+        let Target { key, replica, .. } = self.check_span(process, span)?;
         let Span {
             id, offset, size, ..
         } = span;
-        let bindings = &self.endpoints[&key].bindings;
+        let bindings = &self.endpoints[&key].replicas[replica].bindings;
         let mut covered = 0;
         while covered < size
             && let Some(binding) = bindings.get(&(offset + covered))
+            && binding.process == process
         {
             covered += binding.size;
         }
         ensure!(
             covered == size,
             rule::UNBIND_RANGE,
-            "{size} bytes at offset {offset} of endpoint {id} are not a run of whole bindings"
+            "{size} bytes at offset {offset} of endpoint {id} are not a run of whole bindings of this process"
         );
-        self.remove_bindings(key, offset..offset + size);
+        self.remove_bindings(key, replica, offset..offset + size, |_| true);
         Ok(())
     }
 
-    pub(super) fn remove_bindings(&mut self, key: Handle, offsets: Range<u64>) {
-        while let Some((&offset, binding)) =
-            self.endpoints[&key].bindings.range(offsets.clone()).next()
-        {
-            self.memory.block_mut(binding.block).bindings -= 1;
-            self.endpoint_mut(key).bindings.remove(&offset);
+    /// Removes those of a replica's bindings that start in `offsets` and that `goes` picks.
+    pub(super) fn remove_bindings(
+        &mut self,
+        key: Handle,
+        replica: usize,
+        offsets: Range<u64>,
+        goes: impl Fn(&Binding) -> bool,
+    ) {
+        let bindings = self.endpoints[&key].replicas[replica]
+            .bindings
+            .range(offsets);
+        let going: Vec<(u64, BlockId)> = bindings
+            .filter(|(_, binding)| goes(binding))
+            .map(|(offset, binding)| (*offset, binding.block))
+            .collect();
+        for (offset, block) in going {
+            self.memory.block_mut(block).bindings -= 1;
+            self.endpoint_mut(key).replicas[replica]
+                .bindings
+                .remove(&offset);
         }
     }
 }

@@ -117,8 +117,10 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED => 0,
-            Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_MULTICAST_SUPPORTED => since(13030, 0)?,
 
+            Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_MULTICAST_SUPPORTED => {
+                since(13030, machine.has_multicast().into())?
+            }
             Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_UNICAST_SUPPORTED => {
                 since(13030, endpoints.into())?
             }

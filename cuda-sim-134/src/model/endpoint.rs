@@ -1,4 +1,4 @@
-//! The life of a unicast logical endpoint: creation, readiness, sharing and destruction.
+//! The life of a logical endpoint: creation, readiness, sharing and destruction.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -15,20 +15,72 @@ use super::{
 pub(crate) type Exported = [u8; 64];
 
 #[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Unicast { owner: usize },
+    Multicast { members: usize },
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct Properties {
-    pub(crate) owner: usize,
+    pub(crate) kind: Kind,
     pub(crate) size: u64,
     pub(crate) shareable: bool,
     pub(crate) counted: bool,
 }
 
-pub(crate) struct Endpoint {
-    pub(super) properties: Properties,
+impl Properties {
+    pub(super) fn is_multicast(self) -> bool {
+        matches!(self.kind, Kind::Multicast { .. })
+    }
+}
+
+/// One GPU's copy of an endpoint's offsets.
+pub(super) struct Replica {
+    pub(super) gpu: usize,
     /// By offset.
     pub(super) bindings: BTreeMap<u64, Binding>,
-    creator: ProcessId,
+}
+
+pub(crate) struct Endpoint {
+    pub(super) properties: Properties,
+    /// The owner's, or one for each member so far, in the order of their GPUs.
+    pub(super) replicas: Vec<Replica>,
     /// The ids that name it, in all processes.
     aliases: usize,
+}
+
+impl Endpoint {
+    fn new(properties: Properties) -> Self {
+        let mut endpoint = Self {
+            properties,
+            replicas: Vec::new(),
+            aliases: 0,
+        };
+        if let Kind::Unicast { owner } = properties.kind {
+            endpoint.add_replica(owner);
+        }
+        endpoint
+    }
+
+    pub(super) fn add_replica(&mut self, gpu: usize) {
+        let index = self.replicas.partition_point(|replica| replica.gpu < gpu);
+        let bindings = BTreeMap::new();
+        self.replicas.insert(index, Replica { gpu, bindings });
+    }
+
+    pub(super) fn replica_on(&self, gpu: usize) -> Option<usize> {
+        self.replicas
+            .binary_search_by_key(&gpu, |replica| replica.gpu)
+            .ok()
+    }
+
+    /// Whether it has all its members.
+    pub(super) fn is_complete(&self) -> bool {
+        match self.properties.kind {
+            Kind::Unicast { .. } => true,
+            Kind::Multicast { members } => self.replicas.len() == members,
+        }
+    }
 }
 
 /// Noise that depends on the endpoint in every word, so that any damage is noticed.
@@ -44,8 +96,12 @@ impl Model {
         ensure!(
             !properties.counted || self.machine.counted_ops,
             rule::NOT_SUPPORTED,
-            "GPU {} has no counted operations",
-            properties.owner
+            "attribute 155 is 0: there are no counted operations"
+        );
+        ensure!(
+            !properties.is_multicast() || self.machine.has_multicast(),
+            rule::NOT_SUPPORTED,
+            "attribute 154 is 0: there is no multicast"
         );
         Ok(())
     }
@@ -93,15 +149,14 @@ impl Model {
         if properties.shareable {
             self.ensure_imex()?;
         }
+        if let Kind::Multicast { members } = properties.kind {
+            self.ensure_group_available(members)?;
+        }
         let key = Handle::fresh();
         self.associate(process, id, key, false)?;
-        let endpoint = Endpoint {
-            properties,
-            bindings: BTreeMap::new(),
-            creator: process,
-            aliases: 1,
-        };
-        self.endpoints.insert(key, endpoint);
+        self.endpoints.insert(key, Endpoint::new(properties));
+        self.endpoint_mut(key).aliases += 1;
+        self.multicast_endpoints += u32::from(properties.is_multicast());
         Ok(())
     }
 
@@ -111,12 +166,14 @@ impl Model {
         process: ProcessId,
         range: Range<u32>,
     ) -> Outcome<bool> {
-        let stalled = self.endpoints_stalled;
-        let ids = &mut self.process_mut(process).ids;
-        let mut ready = !stalled;
+        let mut ready = !self.endpoints_stalled;
         for id in range.clone() {
-            ready &= ids.alias_mut(id)?.unready_queries == 0;
+            let alias = self.process_mut(process).ids.alias_mut(id)?;
+            let key = alias.endpoint;
+            ready &= alias.unready_queries == 0;
+            ready &= self.endpoints[&key].is_complete();
         }
+        let ids = &mut self.process_mut(process).ids;
         for id in range {
             let alias = ids.alias_mut(id)?;
             alias.unready_queries = alias.unready_queries.saturating_sub(1);
@@ -132,6 +189,7 @@ impl Model {
             rule::EXPORT_NOT_SHAREABLE,
             "endpoint {id} was created without the fabric handle type"
         );
+        self.exports.insert(exported(key), key);
         Ok(exported(key))
     }
 
@@ -142,40 +200,50 @@ impl Model {
         bytes: &Exported,
     ) -> Outcome {
         self.ensure_imex()?;
-        let mut endpoints = self.endpoints.iter();
-        let (&key, endpoint) = endpoints
-            .find(|(key, endpoint)| endpoint.properties.shareable && exported(**key) == *bytes)
+        let &key = self
+            .exports
+            .get(bytes)
             .ok_or_else(|| rule::IMPORT_HANDLE.broken("the handle names no live endpoint"))?;
+        self.ensure_in_clique(process, key)?;
+        self.associate(process, id, key, true)?;
+        self.endpoint_mut(key).aliases += 1;
+        Ok(())
+    }
 
-        // The call names no device, so the GPUs that the process works on stand in for one.
-        let owner = endpoint.properties.owner;
-        let clique = self.machine.clique(owner);
-        let contexts = self.contexts.owned_by(process).map(|(_, context)| context);
-        let cliques: Vec<u32> = contexts
+    /// An import names no device, so the GPUs that the process works on stand in for one.
+    fn ensure_in_clique(&self, process: ProcessId, key: Handle) -> Outcome {
+        let Some(&Replica { gpu, .. }) = self.endpoints[&key].replicas.first() else {
+            return Ok(());
+        };
+        let clique = self.machine.clique(gpu);
+        let primaries = self.process(process).primaries.iter();
+        let cliques: Vec<u32> = primaries
+            .map(|context| &self.contexts[*context])
             .filter(|context| context.retains > 0)
             .map(|context| self.machine.clique(context.gpu))
             .collect();
         ensure!(
             cliques.is_empty() || cliques.contains(&clique),
             rule::IMPORT_CLIQUE,
-            "the endpoint is on GPU {owner} in clique {clique}; this process uses {cliques:?}"
+            "the endpoint is on GPU {gpu} in clique {clique}; this process uses {cliques:?}"
         );
-        self.associate(process, id, key, true)?;
-        self.endpoint_mut(key).aliases += 1;
         Ok(())
     }
 
     pub(crate) fn destroy_endpoint(&mut self, process: ProcessId, id: u32) -> Outcome {
-        let alias = self.process_mut(process).ids.dissociate(id)?;
+        let key = self.process_mut(process).ids.dissociate(id)?.endpoint;
         let whole_process = self.machine.destroy_unbinds_aliases;
-        let endpoint = self.endpoint_mut(alias.endpoint);
-        endpoint.aliases -= 1;
-        let unused = endpoint.aliases == 0;
-        if !alias.imported || (whole_process && endpoint.creator == process) {
-            self.remove_bindings(alias.endpoint, 0..u64::MAX);
+        for replica in 0..self.endpoints[&key].replicas.len() {
+            self.remove_bindings(key, replica, 0..u64::MAX, |binding| {
+                binding.process == process && (whole_process || binding.id == id)
+            });
         }
-        if unused {
-            self.endpoints.remove(&alias.endpoint);
+        let endpoint = self.endpoint_mut(key);
+        endpoint.aliases -= 1;
+        if endpoint.aliases == 0 {
+            self.multicast_endpoints -= u32::from(endpoint.properties.is_multicast());
+            self.exports.remove(&exported(key));
+            self.endpoints.remove(&key);
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ pub(crate) mod ids;
 pub(crate) mod log;
 pub(crate) mod memory;
 pub(crate) mod migration;
+mod multicast;
 pub(crate) mod pages;
 mod pool;
 pub(crate) mod rule;
@@ -33,7 +34,7 @@ use cuda_sys_134::CUresult;
 use self::{
     address::AddressSpace,
     context::{Context, Stack},
-    endpoint::Endpoint,
+    endpoint::{Endpoint, Exported},
     green::{Green, Resources},
     ids::Ids,
     log::Log,
@@ -77,6 +78,10 @@ pub(crate) struct Model {
     /// Includes destroyed pools that still have allocations.
     pools: BTreeMap<Handle, Pool>,
     endpoints: BTreeMap<Handle, Endpoint>,
+    /// How many of them are multicast.
+    multicast_endpoints: u32,
+    /// The endpoint that each exported handle names.
+    exports: HashMap<Exported, Handle>,
 }
 
 impl Model {
@@ -100,6 +105,8 @@ impl Model {
             pool_handles: Table::new("pool", CUresult::CUDA_ERROR_INVALID_VALUE),
             pools: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            multicast_endpoints: 0,
+            exports: HashMap::new(),
             machine,
         }
     }

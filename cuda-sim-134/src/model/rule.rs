@@ -138,6 +138,9 @@ rules! {
     ENDPOINT_SIZE = "endpoint-size", Refused, CUDA_ERROR_INVALID_VALUE;
     ENDPOINT_NOT_READY = "endpoint-not-ready", Undefined, CUDA_ERROR_INVALID_VALUE;
     ENDPOINT_NOT_MULTICAST = "endpoint-not-multicast", Refused, CUDA_ERROR_INVALID_VALUE;
+    MULTICAST_MEMBERS = "multicast-members", Refused, CUDA_ERROR_INVALID_VALUE;
+    MULTICAST_CLIQUE = "multicast-clique", Refused, CUDA_ERROR_INVALID_DEVICE;
+    MULTICAST_EXHAUSTED = "multicast-exhausted", Refused, CUDA_ERROR_OUT_OF_MEMORY;
     BIND_IMPORTED = "bind-imported", Refused, CUDA_ERROR_INVALID_VALUE;
     BIND_DEVICE = "bind-device", Refused, CUDA_ERROR_INVALID_VALUE;
     BIND_RANGE = "bind-range", Refused, CUDA_ERROR_INVALID_VALUE;
@@ -159,6 +162,7 @@ rules! {
     FABRIC_NOT_READY = "fabric-not-ready", Undefined, CUDA_ERROR_LAUNCH_FAILED;
     FABRIC_ENDPOINT_KIND = "fabric-endpoint-kind", Undefined, CUDA_ERROR_LAUNCH_FAILED;
     FABRIC_CLIQUE = "fabric-clique", Undefined, CUDA_ERROR_LAUNCH_FAILED;
+    FABRIC_NOT_MEMBER = "fabric-not-member", Undefined, CUDA_ERROR_LAUNCH_FAILED;
     FABRIC_OWNER_ACCESS = "fabric-owner-access", Undefined, CUDA_ERROR_LAUNCH_FAILED;
     FABRIC_NOT_COUNTED = "fabric-not-counted", Undefined, CUDA_ERROR_LAUNCH_FAILED;
     FABRIC_UNBOUND_RANGE = "fabric-unbound-range", Undefined, CUDA_ERROR_ILLEGAL_ADDRESS;

@@ -73,12 +73,20 @@ pub(crate) struct LinkError {
 /// The memory system and the clock, as one GPU of one process sees them.
 ///
 /// Every call checks its own range, so memory that goes away under an operation in flight is
-/// caught when the next piece lands.
+/// caught when the next piece lands. A check, write or update with `multimem` goes to each replica.
 pub(crate) trait Bus {
     /// Checks a whole range when an asynchronous operation on it is issued.
     fn check(&mut self, place: Place, len: usize, access: Access) -> Result<(), Fault>;
 
     fn read(&mut self, place: Place, out: &mut [u8]) -> Result<(), Fault>;
+
+    /// Shows `visit` the `len` bytes of each replica of a multicast endpoint, in turn.
+    fn read_replicas(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Fault>;
 
     fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault>;
 

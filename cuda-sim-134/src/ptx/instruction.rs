@@ -2,7 +2,7 @@
 //!
 //! Operands are named as in the PTX ISA: `d` is the result, and `a`, `b` and `c` are the sources.
 
-use super::math::{Comparison, Conversion, FloatMode, FloatOp, IntegerOp, Reduction};
+use super::math::{Comparison, Conversion, FloatMode, FloatOp, IntegerOp, Pull, Reduction};
 use super::types::Type;
 
 /// The shared address of a block's first variable. As on a GPU, address 0 is not the block's.
@@ -379,6 +379,8 @@ pub(super) enum Collective {
         d: [Register; 2],
     },
     Barrier(BlockBarrier),
+    /// `fabric.try_pullred`
+    Pull(Issue),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -486,6 +488,15 @@ pub(super) enum Action {
     Read,
     Write,
     Reduce(Reduction),
+    /// Every replica is read, and they are reduced on the way.
+    Pull(Pull),
+}
+
+impl Action {
+    /// Whether the data moves into shared memory.
+    pub(super) fn fetches(self) -> bool {
+        matches!(self, Self::Read | Self::Pull(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

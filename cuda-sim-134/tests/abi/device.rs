@@ -70,7 +70,9 @@ fn attributes_follow_the_hardware_and_the_settings() {
         attribute(Machine::gb200().logical_endpoints(false), 153),
         Some(0)
     );
-    assert_eq!(attribute(Machine::gb200(), 154), Some(0));
+    assert_eq!(attribute(Machine::gb200(), 154), Some(1));
+    assert_eq!(attribute(Machine::gb200().multicast(false), 154), Some(0));
+    assert_eq!(attribute(Machine::gh200(), 154), Some(0));
     assert_eq!(attribute(Machine::gb200().counted_ops(false), 155), Some(0));
     assert_eq!(attribute(Machine::gb200().owner_access(true), 156), Some(1));
     assert_eq!(attribute(Machine::gb200().imex(false), 158), Some(1));
@@ -112,7 +114,11 @@ fn clique_info_fills_no_more_than_its_capacity() {
     assert_eq!((count, cliques[0].id, cliques[1].id), (1, 8, 0));
     count = 4;
     ok!(rig.cuDeviceGetCliqueInfo(cliques.as_mut_ptr(), &mut count, 2));
-    assert_eq!((count, total), (2, 2));
+    assert_eq!((count, total), (3, 3));
+    assert_eq!(
+        cliques[2].type_,
+        CUcliqueType::CU_CLIQUE_TYPE_MULTICAST_LOGICAL_ENDPOINT
+    );
     assert_eq!(
         cliques[1].type_,
         CUcliqueType::CU_CLIQUE_TYPE_UNICAST_LOGICAL_ENDPOINT

@@ -91,7 +91,12 @@ fn the_size_is_held_to_the_limits() {
 
 #[test]
 fn properties_that_the_machine_lacks_are_refused() {
-    let rig = Rig::on(Machine::gb200().counted_ops(false).imex(false));
+    let rig = Rig::on(
+        Machine::gb200()
+            .multicast(false)
+            .counted_ops(false)
+            .imex(false),
+    );
     let id = rig.reserve_id();
     let plain = CUlogicalEndpointProp {
         ipcHandleTypes: 0,

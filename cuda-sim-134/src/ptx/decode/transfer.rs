@@ -3,8 +3,8 @@
 use super::Decoder;
 use super::memory::{COUNTING_OPS, REDUCE_OPS};
 use super::operands::Role;
-use crate::ptx::instruction::{Action, BlockOp, Issue, Register, Remote, Space};
-use crate::ptx::math::{ReduceOp, Reduction};
+use crate::ptx::instruction::{Action, BlockOp, Collective, Issue, Register, Remote, Space};
+use crate::ptx::math::{Pull, ReduceOp, Reduction};
 use crate::ptx::parse::{Parsed, Scalar};
 use crate::ptx::types::{Format, Kind, Type};
 
@@ -115,7 +115,14 @@ impl Decoder<'_, '_, '_> {
 
     pub(super) fn fabric(&mut self) -> Parsed<BlockOp> {
         self.needs("a fabric instruction", (9, 3), 100)?;
-        let form = self.one_of(&["try_put", "try_get", "try_red", "submit", "wait"])?;
+        let form = self.one_of(&[
+            "try_put",
+            "try_get",
+            "try_red",
+            "try_pullred",
+            "submit",
+            "wait",
+        ])?;
         match form {
             "submit" => {
                 return Ok(BlockOp::Submit {
@@ -139,13 +146,17 @@ impl Decoder<'_, '_, '_> {
             self.require(qualifier)?;
         }
         let issue = match form {
-            "try_get" => self.fabric_get()?,
+            "try_pullred" => return self.fabric_pull(),
+            "try_get" => {
+                self.require("b128")?;
+                self.fabric_fetch(Action::Read)?
+            }
             "try_put" => {
                 self.require("b128")?;
                 self.fabric_send(Action::Write)?
             }
             _ => {
-                let reduction = self.fabric_reduction()?;
+                let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32 f64")?;
                 self.fabric_send(Action::Reduce(reduction))?
             }
         };
@@ -157,13 +168,31 @@ impl Decoder<'_, '_, '_> {
         Ok(BlockOp::Issue(issue))
     }
 
-    fn fabric_get(&mut self) -> Parsed<Issue> {
+    fn fabric_pull(&mut self) -> Parsed<BlockOp> {
+        self.require("multimem")?;
+        self.require("sync")?;
+        let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32")?;
+        let widens =
+            reduction.op == ReduceOp::Add && reduction.ty.bits == 16 && self.flag("acc::f32");
+        if widens && self.dialect.target.suffix.is_none() {
+            return Err("`.acc::f32` needs a target that ends in `a` or `f`".into());
+        }
+        let issue = self.fabric_fetch(Action::Pull(Pull { reduction, widens }))?;
+        if !matches!(self.scalar()?, Scalar::Integer(mask) if mask as u32 == u32::MAX) {
+            return Err("the member mask must be the constant 0xFFFFFFFF".into());
+        }
+        Ok(BlockOp::Collective {
+            mask: Register::ONES,
+            op: Collective::Pull(issue),
+        })
+    }
+
+    fn fabric_fetch(&mut self, action: Action) -> Parsed<Issue> {
         self.require("mbarrier::complete_tx::bytes")?;
-        self.require("b128")?;
         Ok(Issue {
-            action: Action::Read,
+            action,
             shared: self.address(Space::Shared)?,
-            remote: self.handle(false, false)?,
+            remote: self.handle(action != Action::Read, false)?,
             size: self.source(Type::B32)?,
             barrier: Some(self.address(Space::Shared)?),
             byte_mask: Register::ONES,
@@ -189,10 +218,10 @@ impl Decoder<'_, '_, '_> {
         })
     }
 
-    fn fabric_reduction(&mut self) -> Parsed<Reduction> {
+    fn fabric_reduction(&mut self, addable: &str) -> Parsed<Reduction> {
         let op = self.choose(REDUCE_OPS)?;
         let ty = self.ty(match op {
-            ReduceOp::Add => "u32 u64 f16 bf16 f32 f64",
+            ReduceOp::Add => addable,
             ReduceOp::Min | ReduceOp::Max => "u32 s32 u64 s64 f16 bf16",
             _ => "b32 b64",
         })?;

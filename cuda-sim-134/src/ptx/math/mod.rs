@@ -4,6 +4,7 @@ mod compare;
 mod convert;
 mod float;
 mod integer;
+mod pull;
 mod reduce;
 mod round;
 
@@ -11,5 +12,6 @@ pub(super) use compare::Comparison;
 pub(super) use convert::Conversion;
 pub(super) use float::{FloatMode, FloatOp};
 pub(super) use integer::IntegerOp;
+pub(super) use pull::Pull;
 pub(super) use reduce::{ReduceOp, Reduction};
 pub(super) use round::Rounding;

@@ -53,13 +53,13 @@ impl Block {
             BlockOp::Exit => {
                 self.acted(thread);
                 self.check_all_submitted(thread)?;
-                self.leave_warp(thread)?;
+                self.leave_warp(thread, bus)?;
                 if self.live_warps == 0 {
                     self.check_none_in_flight()?;
                 }
                 Ok(Step::Stop)
             }
-            BlockOp::Collective { mask, op } => self.meet(thread, mask, op),
+            BlockOp::Collective { mask, op } => self.meet(thread, mask, op, bus),
             BlockOp::Mbarrier { address, op } => self.mbarrier(thread, address, op),
             BlockOp::Issue(ref issue) => self.issue(thread, issue, bus),
             BlockOp::Submit { fetches_only } => self.submit(thread, fetches_only),

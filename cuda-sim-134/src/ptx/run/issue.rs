@@ -1,10 +1,12 @@
 //! The instructions that start, submit and wait for bulk copies and fabric operations.
 
+use super::WARP_SIZE;
 use super::block::{Block, Step};
 use super::rule::Rule;
 use super::shared::{CELL, Use};
 use super::transfer::{COUNTER_BYTES, Completion, Plan, Transfer};
 use crate::ptx::instruction::{Action, Issue, Layout, Remote};
+use crate::ptx::math::Pull;
 use crate::ptx::{Access, Bus, Fault, Place};
 
 const COUNTER_ALIGNMENT: u64 = 256;
@@ -29,7 +31,7 @@ impl Block {
         }
 
         let (access, usage) = match issue.action {
-            Action::Read => (Access::Read, Use::Write),
+            Action::Read | Action::Pull(_) => (Access::Read, Use::Write),
             Action::Write => (Access::Write, Use::Read),
             Action::Reduce(_) => (Access::Update, Use::Read),
         };
@@ -45,7 +47,7 @@ impl Block {
         }
 
         let mut action = issue.action;
-        if let Action::Reduce(reduction) = &mut action {
+        if let Action::Reduce(reduction) | Action::Pull(Pull { reduction, .. }) = &mut action {
             // The documents do not say whether the fabric flushes subnormals, so the seed does.
             reduction.flush &= !is_fabric || self.setup.launch.seed.is_multiple_of(2);
         }
@@ -64,7 +66,10 @@ impl Block {
             buffer: None,
             phase: 0,
         });
-        self.threads[thread].unsubmitted += usize::from(is_fabric);
+        match action {
+            Action::Pull(_) => self.warps[thread / WARP_SIZE].unsubmitted += 1,
+            _ => self.threads[thread].unsubmitted += usize::from(is_fabric),
+        }
         if let Completion::Barrier { address, units } = completion {
             let barrier = self.mbarriers.get(address)?;
             barrier.owed += units;
@@ -136,7 +141,7 @@ impl Block {
                 "the mbarrier at shared address {address} was not initialised with `.layout::v1`"
             )));
         }
-        let units = if issue.action == Action::Read {
+        let units = if issue.action.fetches() {
             len
         } else {
             len / CELL
@@ -156,24 +161,29 @@ impl Block {
     }
 
     pub(super) fn submit(&mut self, thread: usize, fetches_only: bool) -> Result<Step, Fault> {
-        let unsubmitted = &mut self.threads[thread].unsubmitted;
+        let own = &mut self.threads[thread].unsubmitted;
+        let warps = &mut self.warps[thread / WARP_SIZE].unsubmitted;
         for transfer in self
             .transfers
             .moving
             .iter_mut()
             .chain(self.transfers.landed.iter_mut().rev())
         {
-            if *unsubmitted == 0 {
+            if *own + *warps == 0 {
                 break;
             }
-            let is_covered = transfer.origin.thread == thread
-                && (!fetches_only || transfer.action == Action::Read);
+            let is_covered =
+                transfer.was_issued_by(thread) && (!fetches_only || transfer.action.fetches());
             if let Some(address) = transfer
                 .barrier()
                 .filter(|_| is_covered && !transfer.submitted)
             {
                 transfer.submitted = true;
-                *unsubmitted -= 1;
+                if transfer.is_collective() {
+                    *warps -= 1;
+                } else {
+                    *own -= 1;
+                }
                 self.mbarriers.get(address)?.unsubmitted -= 1;
             }
         }
@@ -236,15 +246,19 @@ impl Block {
         }
     }
 
-    /// Checks an exiting thread, whose operations no other thread can submit.
+    /// Checks an exiting thread, whose operations no other thread can submit. The last lane of a
+    /// warp also answers for the warp's.
     pub(super) fn check_all_submitted(&mut self, thread: usize) -> Result<(), Fault> {
-        if self.threads[thread].unsubmitted == 0 {
+        let warp = self.warps[thread / WARP_SIZE];
+        let strands_pull = warp.unsubmitted > 0 && warp.live.is_power_of_two();
+        if self.threads[thread].unsubmitted == 0 && !strands_pull {
             return Ok(());
         }
-        let own = self
-            .transfers
-            .all()
-            .find(|transfer| transfer.origin.thread == thread && !transfer.submitted);
+        let own = self.transfers.all().find(|transfer| {
+            transfer.was_issued_by(thread)
+                && !transfer.submitted
+                && transfer.is_collective() == strands_pull
+        });
         own.map_or(Ok(()), |transfer| {
             self.blame = transfer.origin;
             Err(Rule::FabricNotSubmitted

@@ -8,6 +8,7 @@ mod grid;
 mod issue;
 mod mbarrier;
 mod memory;
+mod pull;
 mod registers;
 mod rule;
 mod shared;

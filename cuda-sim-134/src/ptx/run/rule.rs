@@ -36,6 +36,8 @@ pub(super) enum Rule {
     FabricPhaseBeforeSubmit,
     FabricCounterAlignment,
     FabricCounterOverlap,
+    FabricPullLanes,
+    FabricPullOperands,
 }
 
 impl Rule {
@@ -73,6 +75,8 @@ impl Rule {
             Self::FabricPhaseBeforeSubmit => "fabric-phase-before-submit",
             Self::FabricCounterAlignment => "fabric-counter-alignment",
             Self::FabricCounterOverlap => "fabric-counter-overlap",
+            Self::FabricPullLanes => "fabric-pull-lanes",
+            Self::FabricPullOperands => "fabric-pull-operands",
         }
     }
 

@@ -9,9 +9,10 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::block::Block;
+use super::pull::reduce_replicas;
 use super::shared::{CELL, Use};
 use super::thread::Origin;
-use super::{any_bit, set_bits};
+use super::{WARP_SIZE, any_bit, set_bits};
 use crate::ptx::instruction::Action;
 use crate::ptx::{Bus, Fault, LinkError, Place};
 
@@ -87,9 +88,22 @@ impl Transfer {
         matches!(self.remote, Place::Fabric { .. })
     }
 
+    /// Whether it is a warp's, and not one thread's.
+    pub(super) fn is_collective(&self) -> bool {
+        matches!(self.action, Action::Pull(_))
+    }
+
+    pub(super) fn was_issued_by(&self, thread: usize) -> bool {
+        if self.is_collective() {
+            self.origin.thread / WARP_SIZE == thread / WARP_SIZE
+        } else {
+            self.origin.thread == thread
+        }
+    }
+
     /// What the transfer does to its shared memory.
     pub(super) fn usage(&self) -> Use {
-        if self.action == Action::Read {
+        if self.action.fetches() {
             Use::Write
         } else {
             Use::Read
@@ -123,6 +137,7 @@ impl Transfer {
         if plan.lost >> piece & 1 == 0 {
             match self.action {
                 Action::Read => bus.read(place, local)?,
+                Action::Pull(pull) => reduce_replicas(pull, bus, place, local)?,
                 Action::Write => write_masked(bus, place, local, self.byte_mask)?,
                 Action::Reduce(reduction) => {
                     bus.update(place, len, &mut |target| reduction.apply(target, local))?
@@ -164,6 +179,7 @@ fn write_masked(bus: &mut dyn Bus, place: Place, data: &[u8], mask: u16) -> Resu
 impl fmt::Display for Transfer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match (self.is_fabric(), self.action) {
+            (_, Action::Pull(_)) => "pull-reduction",
             (true, Action::Read) => "get",
             (true, Action::Write) => "put",
             (true, Action::Reduce(_)) => "fabric reduction",

@@ -4,8 +4,8 @@
 use super::block::{Block, Step};
 use super::rule::Rule;
 use super::{WARP_SIZE, set_bits};
-use crate::ptx::Fault;
 use crate::ptx::instruction::{Collective, Register, Shuffle, Vote};
+use crate::ptx::{Bus, Fault};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Warp {
@@ -16,6 +16,8 @@ pub(super) struct Warp {
     /// The lanes that wait for other warps, at the block's barrier number `barrier`.
     pub(super) at_barrier: u32,
     pub(super) barrier: usize,
+    /// How many of its pull-reductions no lane has submitted.
+    pub(super) unsubmitted: usize,
 }
 
 impl Warp {
@@ -38,13 +40,16 @@ pub(super) struct Meeting {
 impl Meeting {
     /// Lanes can meet at different instructions, if those have the same qualifiers and mask.
     fn matches(&self, other: &Self) -> bool {
-        use Collective::{Barrier, Elect, Reduce, Shuffle, Sync, Vote};
+        use Collective::{Barrier, Elect, Pull, Reduce, Shuffle, Sync, Vote};
         self.mask == other.mask
             && match (self.op, other.op) {
                 (Shuffle { mode: own, .. }, Shuffle { mode, .. }) => own == mode,
                 (Vote { mode: own, .. }, Vote { mode, .. }) => own == mode,
                 (Reduce { reduction: own, .. }, Reduce { reduction, .. }) => own == reduction,
-                (Sync, Sync) | (Elect { .. }, Elect { .. }) | (Barrier(_), Barrier(_)) => true,
+                (Sync, Sync)
+                | (Elect { .. }, Elect { .. })
+                | (Barrier(_), Barrier(_))
+                | (Pull(_), Pull(_)) => true,
                 _ => false,
             }
     }
@@ -56,6 +61,7 @@ impl Block {
         thread: usize,
         mask: Register,
         op: Collective,
+        bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
         let mask = self.registers.word(thread, mask);
         let lane = thread % WARP_SIZE;
@@ -66,16 +72,16 @@ impl Block {
         }
         self.threads[thread].meeting = Some(Meeting { mask, op });
         self.warps[thread / WARP_SIZE].waiting |= 1 << lane;
-        self.try_meeting(thread)?;
+        self.try_meeting(thread, bus)?;
         Ok(Step::Stop)
     }
 
     /// Takes an exiting thread out of its warp. No meeting or barrier waits for it any more.
-    pub(super) fn leave_warp(&mut self, thread: usize) -> Result<(), Fault> {
+    pub(super) fn leave_warp(&mut self, thread: usize, bus: &mut dyn Bus) -> Result<(), Fault> {
         let warp = thread / WARP_SIZE;
         self.warps[warp].live &= !(1 << (thread % WARP_SIZE));
         for lane in set_bits(self.warps[warp].waiting) {
-            self.try_meeting(warp * WARP_SIZE + lane)?;
+            self.try_meeting(warp * WARP_SIZE + lane, bus)?;
         }
         if self.warps[warp].live == 0 {
             self.live_warps -= 1;
@@ -85,7 +91,7 @@ impl Block {
     }
 
     /// Carries out the thread's instruction for all its lanes, if they have all come.
-    fn try_meeting(&mut self, thread: usize) -> Result<(), Fault> {
+    fn try_meeting(&mut self, thread: usize, bus: &mut dyn Bus) -> Result<(), Fault> {
         let Some(meeting) = &self.threads[thread].meeting else {
             return Ok(());
         };
@@ -104,6 +110,7 @@ impl Block {
         self.warps[warp].waiting &= !lanes;
         match meeting.op {
             Collective::Barrier(barrier) => return self.arrive_at_barrier(thread, barrier),
+            Collective::Pull(issue) => self.issue_pull(thread, lanes, &issue, bus)?,
             Collective::Sync => {}
             Collective::Shuffle { .. } => self.shuffle(first, lanes),
             Collective::Vote { .. } => self.vote(first, lanes),

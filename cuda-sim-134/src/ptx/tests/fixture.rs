@@ -81,6 +81,15 @@ impl Bus for FakeBus {
             .map(|bytes| out.copy_from_slice(bytes))
     }
 
+    fn read_replicas(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), Fault> {
+        self.bytes(place, len).map(|bytes| visit(bytes))
+    }
+
     fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault> {
         self.update(place, data.len(), &mut |bytes| bytes.copy_from_slice(data))
     }

@@ -80,8 +80,8 @@ fn names_what_it_lacks_and_the_line() {
     refuses(".param .b32 argument;", "`.param` is not supported");
     refuses("mov.u32 %r1, %smid;", "`%smid`");
     refuses(
-        "fabric.try_pullred.async [tile], [%r1, %rd1], 16, [bar], -1;",
-        "try_pullred",
+        "fabric.try_atom.async [%r1, %rd1], [tile], [tile], [bar];",
+        "try_atom",
     );
     let lacks = |text: &str| {
         Module::parse(&format!("{HEADER}{text}"))
