@@ -12,7 +12,9 @@ use crate::{
     model::{log::Violation, pages::PageLocation, rule, table::ProcessId},
 };
 
-/// One simulated machine, independent of every other. Clones share it.
+/// One simulated machine, independent of every other in this OS process. Clones share it.
+///
+/// On Linux, another OS process with an equal [`Machine`] can import the endpoints that it exports.
 ///
 /// It runs until its last clone, [`Process`] and [`Pause`] are gone.
 #[derive(Clone)]

@@ -8,8 +8,8 @@ use crate::{
     model::{
         Model,
         access::{Accessor, Extent, Need, Request, Space},
-        host::{HostBytes, intersect},
-        memory::Backing,
+        host::intersect,
+        memory::{Backing, Memory},
         rule::{self, Failure},
         storage::{Frame, PAGE},
     },
@@ -33,8 +33,8 @@ struct Entry {
     allows: Need,
 }
 
-/// Host memory that an earlier access was cleared for: a pinned buffer, or a page that has been
-/// brought in.
+/// Host memory that an earlier access was cleared for: a pinned buffer, a shared block, or a page
+/// that has been brought in.
 struct HostEntry {
     range: Range<u64>,
     /// The address of the backing's first byte.
@@ -168,18 +168,41 @@ impl<'a> GpuBus<'a> {
         Some(&mut self.model.memory.frames.bytes(entry.frame)[from..from + request.len as usize])
     }
 
+    /// Does `action` on the backing and the offset that an earlier check has cleared, if one has.
     #[inline]
-    fn cached_host(&self, request: Request) -> Option<(HostBytes<'_>, usize)> {
+    fn with_cached_host(
+        &mut self,
+        request: Request,
+        action: impl FnOnce(&mut Memory, &Backing, u64),
+    ) -> bool {
         let entry = self.host_entries.iter().find(|entry| {
             entry.range.start <= request.start
                 && rule::fits(request.start, request.len, entry.range.end)
                 && request.need <= entry.allows
                 && request.space == Space::Global
-        })?;
-        Some((
-            entry.backing.host_bytes()?,
-            (request.start - entry.base) as usize,
-        ))
+        });
+        if let Some(entry) = entry {
+            action(
+                &mut self.model.memory,
+                &entry.backing,
+                request.start - entry.base,
+            );
+        }
+        entry.is_some()
+    }
+
+    /// Does `action` through the cache of host memory, loading it if need be. Says whether it could.
+    #[inline]
+    fn through_host(
+        &mut self,
+        request: Request,
+        mut action: impl FnMut(&mut Memory, &Backing, u64),
+    ) -> Result<bool, Fault> {
+        if self.with_cached_host(request, &mut action) {
+            return Ok(true);
+        }
+        self.load(request)?;
+        Ok(self.with_cached_host(request, action))
     }
 
     /// Checks the request's first byte, and caches all of its page that the check holds for.
@@ -189,9 +212,15 @@ impl<'a> GpuBus<'a> {
         }
         let Extent { range, backing } = self.model.extent(self.who, request, request.start)?;
         match backing {
-            Backing::Host(_) | Backing::System(_) => {
+            // Another OS process can rebind an exported endpoint in the middle of a slice.
+            Backing::Shared(..) if request.space != Space::Global => {}
+            Backing::Shared(..) | Backing::Host(_) | Backing::System(_) => {
                 let (base, mut range) = (range.start, range);
-                if !matches!(&backing, Backing::Host(buffer) if !buffer.managed) {
+                let is_paged = match &backing {
+                    Backing::Host(buffer) => buffer.managed,
+                    other => matches!(other, Backing::System(_)),
+                };
+                if is_paged {
                     range = intersect(&range, &self.model.pages.page_of(request.start));
                 }
                 self.model
@@ -225,28 +254,20 @@ impl<'a> GpuBus<'a> {
 
     #[inline(never)]
     fn read_uncached(&mut self, request: Request, out: &mut [u8]) -> Result<(), Fault> {
-        if let Some((bytes, offset)) = self.cached_host(request) {
-            bytes.read(offset, out);
-            return Ok(());
-        }
-        self.load(request)?;
-        match self.cached_host(request) {
-            Some((bytes, offset)) => bytes.read(offset, out),
-            None => self.model.read(self.who, request, out)?,
+        if !self.through_host(request, |memory, backing, offset| {
+            memory.read(backing, offset, out)
+        })? {
+            self.model.read(self.who, request, out)?;
         }
         Ok(())
     }
 
     #[inline(never)]
     fn write_uncached(&mut self, request: Request, data: &[u8]) -> Result<(), Fault> {
-        if let Some((bytes, offset)) = self.cached_host(request) {
-            bytes.write(offset, data);
-            return Ok(());
-        }
-        self.load(request)?;
-        match self.cached_host(request) {
-            Some((bytes, offset)) => bytes.write(offset, data),
-            None => self.model.write(self.who, request, data)?,
+        if !self.through_host(request, |memory, backing, offset| {
+            memory.write(backing, offset, data)
+        })? {
+            self.model.write(self.who, request, data)?;
         }
         Ok(())
     }
@@ -255,21 +276,15 @@ impl<'a> GpuBus<'a> {
     fn update_uncached(
         &mut self,
         request: Request,
-        change: &mut dyn FnMut(&mut [u8]),
+        change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault> {
-        if self.cached_host(request).is_none() {
-            self.load(request)?;
+        let len = request.len as usize;
+        if !self.through_host(request, |memory, backing, offset| {
+            memory.update(backing, offset, len, &mut |bytes| change(0, bytes))
+        })? {
+            self.model.update(self.who, request, change)?;
         }
-        if let Some((bytes, offset)) = self.cached_host(request)
-            && bytes.update_word(offset, request.len as usize, change)
-        {
-            return Ok(());
-        }
-        // The machine's lock makes this atomic for every GPU.
-        let mut bytes = vec![0; request.len as usize];
-        self.model.read(self.who, request, &mut bytes)?;
-        change(&mut bytes);
-        Ok(self.model.write(self.who, request, &bytes)?)
+        Ok(())
     }
 }
 
@@ -324,13 +339,13 @@ impl Bus for GpuBus<'_> {
         &mut self,
         place: Place,
         len: usize,
-        change: &mut dyn FnMut(&mut [u8]),
+        change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault> {
         self.fan_out(request(place, len, Need::Atomic), |bus, request| {
             let Some(bytes) = bus.cached(request) else {
                 return bus.update_uncached(request, change);
             };
-            change(bytes);
+            change(0, bytes);
             Ok(())
         })
     }

@@ -3,7 +3,11 @@
 mod check;
 mod files;
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    str::FromStr,
+};
 
 use cuda_sys_134::Version;
 
@@ -329,6 +333,13 @@ impl Machine {
     pub fn cliques(mut self, ids: &[u32]) -> Self {
         self.cliques = Some(ids.to_vec());
         self
+    }
+
+    /// A number that equal machines share, in any OS process with this version of the simulator.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (env!("CARGO_PKG_VERSION"), format!("{self:?}")).hash(&mut hasher);
+        hasher.finish()
     }
 
     pub(crate) fn clique(&self, gpu: usize) -> u32 {

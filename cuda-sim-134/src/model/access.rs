@@ -1,11 +1,12 @@
 //! Whether a GPU may touch an address or an endpoint offset, and which bytes it then reaches.
 
-use std::{fmt, ops::Range};
+use std::{fmt, io, ops::Range};
 
 use super::{
     Model,
     address::{Origin, Protection, Region},
-    endpoint::{Kind, Replica},
+    binding::Source,
+    endpoint::Kind,
     memory::{Backing, Home, Memory},
     rule::{self, Failure, Outcome, ensure},
     table::ProcessId,
@@ -131,7 +132,7 @@ impl Model {
                 Home::Gpu(owner) => owner,
                 Home::HostNode(_) => who.gpu,
             },
-            Backing::Host(_) | Backing::System(_) => who.gpu,
+            Backing::Shared(..) | Backing::Host(_) | Backing::System(_) => who.gpu,
         };
         let mut protection = self.protection(region, owner, who.gpu);
         if who.copying {
@@ -156,7 +157,7 @@ impl Model {
         );
         Ok(Extent {
             range: start..start + region.len,
-            backing: region.backing.clone(),
+            backing: self.memory.locate(region.backing.clone()),
         })
     }
 
@@ -196,7 +197,7 @@ impl Model {
     }
 
     fn fabric_extent(
-        &self,
+        &mut self,
         who: Accessor,
         request: Request,
         id: u32,
@@ -211,7 +212,12 @@ impl Model {
             rule::FABRIC_NOT_READY,
             "{request}, which no query has found ready"
         );
-        let (gpu, endpoint) = (who.gpu, &self.endpoints[&alias.endpoint]);
+        let (gpu, key) = (who.gpu, alias.endpoint);
+        let endpoint = self
+            .endpoints
+            .get_mut(&key)
+            .expect("an endpoint outlives its aliases");
+        endpoint.catch_up();
         match endpoint.properties.kind {
             Kind::Unicast { owner } => {
                 ensure!(
@@ -248,17 +254,44 @@ impl Model {
             rule::FABRIC_NOT_COUNTED,
             "{request}, which was created without counted operations"
         );
-        let Replica { gpu, bindings } = &endpoint.replicas[usize::from(replica.unwrap_or(0))];
-        match bindings.range(..=offset).next_back() {
-            Some((&start, binding)) if offset - start < binding.size => Ok(Extent {
-                range: start..start + binding.size,
-                backing: Backing::Block(binding.block, binding.block_offset),
-            }),
-            _ => Err(rule::FABRIC_UNBOUND_RANGE.broken(format!(
-                "{request} ({} bytes, on GPU {gpu}), where nothing is bound at offset {offset}",
-                endpoint.properties.size
-            ))),
-        }
+        let (size, replica) = (
+            endpoint.properties.size,
+            &mut endpoint.replicas[usize::from(replica.unwrap_or(0))],
+        );
+        let home = replica.gpu;
+        let unbound = |why: &str| {
+            rule::FABRIC_UNBOUND_RANGE.broken(format!(
+                "{request} ({size} bytes, on GPU {home}), where nothing is bound at offset {offset}{why}"
+            ))
+        };
+        let last = replica.bindings.range_mut(..=offset).next_back();
+        let (&start, binding) = last
+            .filter(|(start, binding)| offset - **start < binding.size)
+            .ok_or_else(|| unbound(""))?;
+        let backing = match &mut binding.source {
+            Source::Local { block, .. } => self
+                .memory
+                .locate(Backing::Block(*block, binding.block_offset)),
+            Source::Foreign(foreign) => {
+                let pid = foreign.pid();
+                let storage =
+                    foreign
+                        .storage(&mut self.sharing)
+                        .map_err(|error| match error.kind() {
+                            io::ErrorKind::NotFound => {
+                                unbound(&format!(", since OS process {pid} has ended"))
+                            }
+                            _ => unbound(&format!(
+                                " that can be opened in OS process {pid}: {error}"
+                            )),
+                        })?;
+                Backing::Shared(storage, binding.block_offset)
+            }
+        };
+        Ok(Extent {
+            range: start..start + binding.size,
+            backing,
+        })
     }
 
     /// Checks a request extent by extent, and brings in its pages. `visit` gets each extent's
@@ -318,6 +351,21 @@ impl Model {
                 offset,
                 &data[part.start as usize..part.end as usize],
             );
+        })
+    }
+
+    /// Lets `change` edit each extent's part atomically. It also gets the part's offset.
+    pub(crate) fn update(
+        &mut self,
+        who: Accessor,
+        request: Request,
+        change: &mut dyn FnMut(usize, &mut [u8]),
+    ) -> Outcome {
+        self.walk(who, request, |memory, backing, offset, part| {
+            let len = (part.end - part.start) as usize;
+            memory.update(backing, offset, len, &mut |bytes| {
+                change(part.start as usize, bytes)
+            });
         })
     }
 

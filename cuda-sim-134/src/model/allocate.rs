@@ -196,7 +196,7 @@ impl Model {
         match region.backing {
             Backing::Block(block, _) => self.memory.release(block),
             Backing::Host(buffer) => self.pages.clear(buffer.footprint()),
-            Backing::System(_) => {}
+            Backing::Shared(..) | Backing::System(_) => {}
         }
     }
 

@@ -8,16 +8,25 @@ use super::{
     endpoint::Kind,
     memory::{Backing, BlockId, Home},
     rule::{self, Outcome, ensure, ensure_multiple, fits},
+    sharing::{Event, Foreign},
     table::{Handle, ProcessId},
 };
 
 pub(super) struct Binding {
     pub(super) size: u64,
-    pub(super) block: BlockId,
     pub(super) block_offset: u64,
-    /// Who made it, and through which id.
-    pub(super) process: ProcessId,
-    pub(super) id: u32,
+    pub(super) source: Source,
+}
+
+/// Whose memory a binding has.
+pub(super) enum Source {
+    /// A process of this machine bound it, through an id.
+    Local {
+        block: BlockId,
+        process: ProcessId,
+        id: u32,
+    },
+    Foreign(Foreign),
 }
 
 /// The replica that a process binds or unbinds.
@@ -160,23 +169,33 @@ impl Model {
             rule::BIND_NOT_SHAREABLE,
             "endpoint {id} is shareable, but the memory lacks the fabric handle type"
         );
-        let last = endpoint.replicas[replica]
-            .bindings
-            .range(..offset + size)
-            .next_back();
-        ensure!(
-            last.is_none_or(|(start, binding)| start + binding.size <= offset),
-            rule::BIND_OVERLAP,
-            "part of the {size} bytes at offset {offset} of endpoint {id} is bound already"
-        );
-        self.endpoint_mut(key).replicas[replica].bindings.insert(
+        let storage = match endpoint.journal {
+            Some(_) => Some(self.share_block(block)?),
+            None => None,
+        };
+        let event = storage.map(|storage| Event::Bound {
+            gpu,
+            offset,
+            size,
+            storage,
+            storage_offset: block_offset,
+        });
+        self.publish(key, event, |model| {
+            ensure!(
+                model.vacate(key, replica, offset, size),
+                rule::BIND_OVERLAP,
+                "part of the {size} bytes at offset {offset} of endpoint {id} is bound already"
+            );
+            Ok(())
+        })?;
+        let source = Source::Local { block, process, id };
+        let bindings = &mut self.endpoint_mut(key).replicas[replica].bindings;
+        bindings.insert(
             offset,
             Binding {
                 size,
-                block,
                 block_offset,
-                process,
-                id,
+                source,
             },
         );
         self.memory.block_mut(block).bindings += 1;
@@ -192,7 +211,7 @@ impl Model {
         let mut covered = 0;
         while covered < size
             && let Some(binding) = bindings.get(&(offset + covered))
-            && binding.process == process
+            && matches!(binding.source, Source::Local { process: binder, .. } if binder == process)
         {
             covered += binding.size;
         }
@@ -205,7 +224,7 @@ impl Model {
         Ok(())
     }
 
-    /// Removes those of a replica's bindings that start in `offsets` and that `goes` picks.
+    /// Removes those of this machine's bindings that start in `offsets` and that `goes` picks.
     pub(super) fn remove_bindings(
         &mut self,
         key: Handle,
@@ -218,9 +237,15 @@ impl Model {
             .range(offsets);
         let going: Vec<(u64, BlockId)> = bindings
             .filter(|(_, binding)| goes(binding))
-            .map(|(offset, binding)| (*offset, binding.block))
+            .filter_map(|(offset, binding)| match binding.source {
+                Source::Local { block, .. } => Some((*offset, block)),
+                Source::Foreign(_) => None,
+            })
             .collect();
+        let gpu = self.endpoints[&key].replicas[replica].gpu;
         for (offset, block) in going {
+            self.publish(key, Some(Event::Unbound { gpu, offset }), |_| Ok(()))
+                .expect("a journal always has room for an unbind");
             self.memory.block_mut(block).bindings -= 1;
             self.endpoint_mut(key).replicas[replica]
                 .bindings

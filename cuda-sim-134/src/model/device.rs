@@ -40,7 +40,7 @@ impl Model {
 
     fn uuid(&self, index: u64) -> [u8; 16] {
         let mut uuid = [0; 16];
-        Pattern::Garbage((self.serial + 1) << 32).generate(16 * index, &mut uuid);
+        Pattern::Garbage(self.fingerprint).generate(16 * index, &mut uuid);
         uuid
     }
 

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     Model,
-    binding::Binding,
+    binding::{Binding, Source},
     ids::Alias,
     rule::{self, Outcome, ensure, ensure_multiple},
-    storage::Pattern,
+    sharing::Journal,
     table::{Handle, ProcessId},
 };
 
@@ -41,12 +41,22 @@ pub(super) struct Replica {
     pub(super) bindings: BTreeMap<u64, Binding>,
 }
 
+impl Replica {
+    /// The offset of the last binding that has part of a range.
+    pub(super) fn last_overlap(&self, offset: u64, size: u64) -> Option<u64> {
+        let (start, binding) = self.bindings.range(..offset + size).next_back()?;
+        (start + binding.size > offset).then_some(*start)
+    }
+}
+
 pub(crate) struct Endpoint {
     pub(super) properties: Properties,
     /// The owner's, or one for each member so far, in the order of their GPUs.
     pub(super) replicas: Vec<Replica>,
-    /// The ids that name it, in all processes.
+    /// The ids that name it, in all of this machine's processes.
     aliases: usize,
+    /// What other OS processes see of it, once it has been exported.
+    pub(super) journal: Option<Journal>,
 }
 
 impl Endpoint {
@@ -55,6 +65,7 @@ impl Endpoint {
             properties,
             replicas: Vec::new(),
             aliases: 0,
+            journal: None,
         };
         if let Kind::Unicast { owner } = properties.kind {
             endpoint.add_replica(owner);
@@ -81,13 +92,6 @@ impl Endpoint {
             Kind::Multicast { members } => self.replicas.len() == members,
         }
     }
-}
-
-/// Noise that depends on the endpoint in every word, so that any damage is noticed.
-fn exported(endpoint: Handle) -> Exported {
-    let mut bytes = [0; 64];
-    Pattern::Garbage(endpoint.0).generate(0, &mut bytes);
-    bytes
 }
 
 impl Model {
@@ -132,6 +136,22 @@ impl Model {
             .expect("an endpoint outlives its aliases")
     }
 
+    pub(super) fn insert_endpoint(&mut self, key: Handle, properties: Properties) -> &mut Endpoint {
+        self.multicast_endpoints += u32::from(properties.is_multicast());
+        self.endpoints
+            .entry(key)
+            .or_insert(Endpoint::new(properties))
+    }
+
+    fn remove_endpoint_if_unused(&mut self, key: Handle) {
+        let endpoint = &self.endpoints[&key];
+        if endpoint.aliases == 0 {
+            self.multicast_endpoints -= u32::from(endpoint.properties.is_multicast());
+            self.withdraw(key);
+            self.endpoints.remove(&key);
+        }
+    }
+
     pub(crate) fn create_endpoint(
         &mut self,
         process: ProcessId,
@@ -154,9 +174,7 @@ impl Model {
         }
         let key = Handle::fresh();
         self.associate(process, id, key, false)?;
-        self.endpoints.insert(key, Endpoint::new(properties));
-        self.endpoint_mut(key).aliases += 1;
-        self.multicast_endpoints += u32::from(properties.is_multicast());
+        self.insert_endpoint(key, properties).aliases += 1;
         Ok(())
     }
 
@@ -171,7 +189,9 @@ impl Model {
             let alias = self.process_mut(process).ids.alias_mut(id)?;
             let key = alias.endpoint;
             ready &= alias.unready_queries == 0;
-            ready &= self.endpoints[&key].is_complete();
+            let endpoint = self.endpoint_mut(key);
+            endpoint.catch_up();
+            ready &= endpoint.is_complete();
         }
         let ids = &mut self.process_mut(process).ids;
         for id in range {
@@ -189,8 +209,7 @@ impl Model {
             rule::EXPORT_NOT_SHAREABLE,
             "endpoint {id} was created without the fabric handle type"
         );
-        self.exports.insert(exported(key), key);
-        Ok(exported(key))
+        self.export(key)
     }
 
     pub(crate) fn import_endpoint(
@@ -200,12 +219,11 @@ impl Model {
         bytes: &Exported,
     ) -> Outcome {
         self.ensure_imex()?;
-        let &key = self
-            .exports
-            .get(bytes)
-            .ok_or_else(|| rule::IMPORT_HANDLE.broken("the handle names no live endpoint"))?;
-        self.ensure_in_clique(process, key)?;
-        self.associate(process, id, key, true)?;
+        let key = self.find_export(bytes)?;
+        self.endpoint_mut(key).catch_up();
+        self.ensure_in_clique(process, key)
+            .and_then(|()| self.associate(process, id, key, true))
+            .inspect_err(|_| self.remove_endpoint_if_unused(key))?;
         self.endpoint_mut(key).aliases += 1;
         Ok(())
     }
@@ -235,16 +253,11 @@ impl Model {
         let whole_process = self.machine.destroy_unbinds_aliases;
         for replica in 0..self.endpoints[&key].replicas.len() {
             self.remove_bindings(key, replica, 0..u64::MAX, |binding| {
-                binding.process == process && (whole_process || binding.id == id)
+                matches!(binding.source, Source::Local { process: binder, id: through, .. } if binder == process && (whole_process || through == id))
             });
         }
-        let endpoint = self.endpoint_mut(key);
-        endpoint.aliases -= 1;
-        if endpoint.aliases == 0 {
-            self.multicast_endpoints -= u32::from(endpoint.properties.is_multicast());
-            self.exports.remove(&exported(key));
-            self.endpoints.remove(&key);
-        }
+        self.endpoint_mut(key).aliases -= 1;
+        self.remove_endpoint_if_unused(key);
         Ok(())
     }
 }

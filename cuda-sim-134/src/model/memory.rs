@@ -1,10 +1,11 @@
 //! Physical memory: the blocks that addresses and endpoints refer to, and each GPU's capacity.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
 use super::{
     host::{HostBuffer, HostBytes, SystemPage},
     rule::{self, Outcome, ensure},
+    sharing::SharedStorage,
     storage::{Frame, Frames, PAGE, Pattern, Storage},
     table::Handle,
 };
@@ -41,6 +42,8 @@ pub(crate) struct Block {
     /// The capacity that it gives back when it goes. A pool's blocks are charged to the pool.
     charge: u64,
     storage: Storage,
+    /// Takes the place of `storage` once other OS processes may use the block.
+    shared: Option<Arc<SharedStorage>>,
 }
 
 impl Block {
@@ -54,6 +57,8 @@ impl Block {
 pub(crate) enum Backing {
     /// A block, from an offset on.
     Block(BlockId, u64),
+    /// A block of any OS process that others may use too, from an offset on.
+    Shared(Arc<SharedStorage>, u64),
     /// Pinned or managed memory.
     Host(Arc<HostBuffer>),
     System(SystemPage),
@@ -64,7 +69,7 @@ impl Backing {
     #[inline]
     pub(crate) fn host_bytes(&self) -> Option<HostBytes<'_>> {
         match self {
-            Self::Block(..) => None,
+            Self::Block(..) | Self::Shared(..) => None,
             Self::Host(buffer) => Some(buffer.bytes()),
             Self::System(page) => Some(page.bytes()),
         }
@@ -128,6 +133,7 @@ impl Memory {
                 bindings: 0,
                 charge,
                 storage,
+                shared: None,
             },
         );
         Ok(id)
@@ -171,6 +177,32 @@ impl Memory {
         (&mut block.storage, &mut self.frames)
     }
 
+    /// The block's shared storage. At first, `create` makes it from a size and a seed.
+    pub(super) fn share(
+        &mut self,
+        id: BlockId,
+        create: impl FnOnce(u64, u64) -> io::Result<SharedStorage>,
+    ) -> io::Result<Arc<SharedStorage>> {
+        if let Some(shared) = &self.block(id).shared {
+            return Ok(Arc::clone(shared));
+        }
+        let (storage, frames) = self.storage(id);
+        let shared = Arc::new(create(storage.size(), storage.seed())?);
+        storage.move_to(frames, &shared);
+        self.block_mut(id).shared = Some(Arc::clone(&shared));
+        Ok(shared)
+    }
+
+    /// Where the bytes are now. The accesses below take only what this gives.
+    pub(super) fn locate(&self, backing: Backing) -> Backing {
+        if let Backing::Block(id, base) = backing
+            && let Some(shared) = &self.block(id).shared
+        {
+            return Backing::Shared(Arc::clone(shared), base);
+        }
+        backing
+    }
+
     /// Commits the page that holds an offset of a block.
     pub(crate) fn frame_at(&mut self, id: BlockId, offset: u64) -> Frame {
         let (storage, frames) = self.storage(id);
@@ -183,6 +215,7 @@ impl Memory {
                 let (storage, frames) = self.storage(*id);
                 storage.read(frames, base + offset, out);
             }
+            Backing::Shared(storage, base) => storage.read(base + offset, out),
             Backing::Host(buffer) => buffer.bytes().read(offset as usize, out),
             Backing::System(page) => page.bytes().read(offset as usize, out),
         }
@@ -194,9 +227,33 @@ impl Memory {
                 let (storage, frames) = self.storage(*id);
                 storage.write(frames, base + offset, data);
             }
+            Backing::Shared(storage, base) => storage.write(base + offset, data),
             Backing::Host(buffer) => buffer.bytes().write(offset as usize, data),
             Backing::System(page) => page.bytes().write(offset as usize, data),
         }
+    }
+
+    /// Lets `change` edit a range atomically. It may run again, if the host got in between.
+    pub(crate) fn update(
+        &mut self,
+        backing: &Backing,
+        offset: u64,
+        len: usize,
+        change: &mut dyn FnMut(&mut [u8]),
+    ) {
+        if let Backing::Shared(storage, base) = backing {
+            return storage.update(base + offset, len, change);
+        }
+        if let Some(bytes) = backing.host_bytes()
+            && bytes.update_word(offset as usize, len, change)
+        {
+            return;
+        }
+        // The machine's lock makes this atomic for every GPU.
+        let mut bytes = vec![0; len];
+        self.read(backing, offset, &mut bytes);
+        change(&mut bytes);
+        self.write(backing, offset, &bytes);
     }
 
     pub(crate) fn fill(&mut self, backing: &Backing, offset: u64, len: u64, word: u32) {
@@ -205,6 +262,9 @@ impl Memory {
             Backing::Block(id, base) => {
                 let (storage, frames) = self.storage(*id);
                 storage.fill(frames, base + offset..base + offset + len, pattern);
+            }
+            Backing::Shared(storage, base) => {
+                storage.fill(base + offset..base + offset + len, word)
             }
             Backing::Host(buffer) => buffer.fill(offset as usize, len as usize, word),
             Backing::System(page) => page.bytes().fill(offset as usize, len as usize, pattern),

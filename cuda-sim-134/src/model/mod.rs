@@ -17,6 +17,7 @@ mod multicast;
 pub(crate) mod pages;
 mod pool;
 pub(crate) mod rule;
+mod sharing;
 pub(crate) mod storage;
 pub(crate) mod table;
 pub(crate) mod topology;
@@ -25,7 +26,6 @@ mod vmm;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::atomic::{AtomicU64, Ordering},
     thread::ThreadId,
 };
 
@@ -34,13 +34,14 @@ use cuda_sys_134::CUresult;
 use self::{
     address::AddressSpace,
     context::{Context, Stack},
-    endpoint::{Endpoint, Exported},
+    endpoint::Endpoint,
     green::{Green, Resources},
     ids::Ids,
     log::Log,
     memory::{BlockId, Memory},
     pages::Pages,
     pool::Pool,
+    sharing::Sharing,
     table::{Handle, ProcessId, Table},
     unified::Areas,
 };
@@ -68,8 +69,8 @@ pub(crate) struct Model {
     descriptors: Table<Resources>,
     pub(crate) descriptors_generated: u64,
     pub(crate) endpoints_stalled: bool,
-    /// Tells this machine's UUIDs from those of others in the program.
-    serial: u64,
+    /// Tells this machine's UUIDs and handles from those of one that is not equal to it.
+    fingerprint: u64,
     processes: BTreeMap<ProcessId, Process>,
     processes_started: u64,
     /// The handles of `cuMemCreate`.
@@ -80,13 +81,11 @@ pub(crate) struct Model {
     endpoints: BTreeMap<Handle, Endpoint>,
     /// How many of them are multicast.
     multicast_endpoints: u32,
-    /// The endpoint that each exported handle names.
-    exports: HashMap<Exported, Handle>,
+    sharing: Sharing,
 }
 
 impl Model {
     pub(crate) fn new(machine: Machine) -> Self {
-        static CREATED: AtomicU64 = AtomicU64::new(0);
         Self {
             rng: fastrand::Rng::with_seed(machine.seed),
             log: Log::default(),
@@ -98,7 +97,7 @@ impl Model {
             descriptors: Table::new("resource descriptor", CUresult::CUDA_ERROR_INVALID_VALUE),
             descriptors_generated: 0,
             endpoints_stalled: false,
-            serial: CREATED.fetch_add(1, Ordering::Relaxed),
+            fingerprint: machine.fingerprint(),
             processes: BTreeMap::new(),
             processes_started: 0,
             physical: Table::new("allocation handle", CUresult::CUDA_ERROR_INVALID_VALUE),
@@ -106,7 +105,7 @@ impl Model {
             pools: BTreeMap::new(),
             endpoints: BTreeMap::new(),
             multicast_endpoints: 0,
-            exports: HashMap::new(),
+            sharing: Sharing::new(),
             machine,
         }
     }

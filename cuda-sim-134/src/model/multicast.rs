@@ -4,7 +4,8 @@ use super::{
     Model,
     endpoint::{Kind, Replica},
     rule::{self, Outcome, ensure},
-    table::ProcessId,
+    sharing::Event,
+    table::{Handle, ProcessId},
 };
 
 impl Model {
@@ -26,6 +27,14 @@ impl Model {
 
     pub(crate) fn add_member(&mut self, process: ProcessId, id: u32, gpu: usize) -> Outcome {
         let key = self.process_mut(process).ids.alias_mut(id)?.endpoint;
+        self.publish(key, Some(Event::Added { gpu }), |model| {
+            model.ensure_addable(key, id, gpu)
+        })?;
+        self.endpoint_mut(key).add_replica(gpu);
+        Ok(())
+    }
+
+    fn ensure_addable(&self, key: Handle, id: u32, gpu: usize) -> Outcome {
         let endpoint = &self.endpoints[&key];
         let Kind::Multicast { members } = endpoint.properties.kind else {
             return Err(rule::ENDPOINT_NOT_MULTICAST.broken(format!("endpoint {id} is unicast")));
@@ -47,7 +56,6 @@ impl Model {
                 "GPU {gpu} is not in the clique of GPU {member}, a member of endpoint {id}"
             );
         }
-        self.endpoint_mut(key).add_replica(gpu);
         Ok(())
     }
 

@@ -151,6 +151,7 @@ rules! {
     FREE_BOUND_MEMORY = "free-bound-memory", Undefined, CUDA_ERROR_INVALID_VALUE;
     EXPORT_NOT_SHAREABLE = "export-not-shareable", Refused, CUDA_ERROR_INVALID_VALUE;
     IMPORT_HANDLE = "import-handle", Refused, CUDA_ERROR_INVALID_VALUE;
+    IMPORT_ACCESS = "import-access", Refused, CUDA_ERROR_NOT_PERMITTED;
     IMPORT_CLIQUE = "import-clique", Refused, CUDA_ERROR_NOT_SUPPORTED;
 
     GLOBAL_OUT_OF_RANGE = "global-out-of-range", Undefined, CUDA_ERROR_ILLEGAL_ADDRESS;

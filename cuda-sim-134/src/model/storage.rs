@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use super::sharing::SharedStorage;
+
 pub(crate) const PAGE: u64 = 64 << 10;
 
 /// A committed page, as an index that stays valid until the page is filled over or freed.
@@ -73,13 +75,18 @@ impl Pattern {
 
 pub(crate) struct Storage {
     size: u64,
+    seed: u64,
     committed: BTreeMap<u64, Frame>,
     /// What the other pages hold. Each entry runs from its page up to the next entry's.
     background: BTreeMap<u64, Pattern>,
 }
 
 /// Cuts a range at page boundaries, into the page, the part of the page, and the part of the range.
-fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
+#[inline]
+pub(super) fn pieces(
+    offset: u64,
+    len: usize,
+) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
         let position = offset + done as u64;
@@ -90,10 +97,21 @@ fn pieces(offset: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, R
     })
 }
 
+/// Cuts a range into its ragged ends, in bytes, and the numbers of the whole pages between them.
+pub(super) fn split_at_pages(range: Range<u64>) -> ([Range<u64>; 2], Range<u64>) {
+    let head_end = range.start.next_multiple_of(PAGE).min(range.end);
+    let tail_start = (range.end / PAGE * PAGE).max(head_end);
+    (
+        [range.start..head_end, tail_start..range.end],
+        head_end / PAGE..tail_start / PAGE,
+    )
+}
+
 impl Storage {
     pub(crate) fn new(size: u64, seed: u64) -> Self {
         Self {
             size,
+            seed,
             committed: BTreeMap::new(),
             background: BTreeMap::from([(0, Pattern::Garbage(seed))]),
         }
@@ -101,6 +119,11 @@ impl Storage {
 
     pub(crate) fn size(&self) -> u64 {
         self.size
+    }
+
+    /// The seed of the garbage that it started with.
+    pub(super) fn seed(&self) -> u64 {
+        self.seed
     }
 
     fn background(&self, page: u64) -> Pattern {
@@ -143,16 +166,14 @@ impl Storage {
 
     /// Sets a range to a pattern. The pages that it covers wholly give their memory back.
     pub(crate) fn fill(&mut self, frames: &mut Frames, range: Range<u64>, pattern: Pattern) {
-        let head_end = range.start.next_multiple_of(PAGE).min(range.end);
-        let tail_start = (range.end / PAGE * PAGE).max(head_end);
-        for edge in [range.start..head_end, tail_start..range.end] {
+        let (edges, whole) = split_at_pages(range);
+        for edge in edges {
             for (page, within, _) in pieces(edge.start, (edge.end - edge.start) as usize) {
                 let frame = self.commit(frames, page);
                 pattern.generate(edge.start, &mut frames.bytes(frame)[within]);
             }
         }
 
-        let whole = head_end / PAGE..tail_start / PAGE;
         if whole.is_empty() {
             return;
         }
@@ -166,6 +187,20 @@ impl Storage {
         }
         self.background
             .extend([(whole.start, pattern), (whole.end, after)]);
+    }
+
+    /// Moves the content to fresh shared storage of the same size and seed.
+    pub(super) fn move_to(&mut self, frames: &mut Frames, shared: &SharedStorage) {
+        let ends = self.background.keys().skip(1).map(|page| page * PAGE);
+        for ((page, pattern), end) in self.background.iter().zip(ends.chain([self.size])) {
+            if let Pattern::Repeat(word) = pattern {
+                shared.fill(page * PAGE..end, *word);
+            }
+        }
+        for (page, frame) in std::mem::take(&mut self.committed) {
+            shared.write(page * PAGE, frames.bytes(frame));
+            frames.remove(frame);
+        }
     }
 
     pub(crate) fn discard(self, frames: &mut Frames) {

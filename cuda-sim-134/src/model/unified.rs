@@ -133,7 +133,7 @@ impl Model {
                 self.pages.migrate(Some(buffer), bytes, cause)
             }
             Backing::System(_) => self.pages.migrate(None, bytes, cause),
-            Backing::Host(_) | Backing::Block(..) => {}
+            Backing::Host(_) | Backing::Block(..) | Backing::Shared(..) => {}
         }
     }
 

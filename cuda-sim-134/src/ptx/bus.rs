@@ -90,12 +90,13 @@ pub(crate) trait Bus {
 
     fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault>;
 
-    /// Lets `change` edit `len` bytes atomically.
+    /// Lets `change` edit `len` bytes atomically. They may come in parts, each with its offset,
+    /// but are never cut inside an aligned 32 bytes.
     fn update(
         &mut self,
         place: Place,
         len: usize,
-        change: &mut dyn FnMut(&mut [u8]),
+        change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault>;
 
     /// Asked once for each fabric operation, when it is issued.

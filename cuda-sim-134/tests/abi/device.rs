@@ -46,7 +46,7 @@ fn the_name_is_cut_to_the_buffer() {
 }
 
 #[test]
-fn uuids_tell_gpus_and_machines_apart_but_not_processes() {
+fn uuids_tell_gpus_and_unequal_machines_apart_but_not_processes() {
     let uuids = |rig: &Rig, gpu| -> ([u8; 16], [u8; 16]) {
         let (own, cluster): (CUuuid, CUuuid) = (
             get!(rig.cuDeviceGetUuid(_, gpu)),
@@ -55,7 +55,12 @@ fn uuids_tell_gpus_and_machines_apart_but_not_processes() {
         (own.bytes, cluster.bytes)
     };
     let rig = Rig::new();
-    let (first, second, foreign) = (uuids(&rig, 0), uuids(&rig, 1), uuids(&Rig::new(), 0));
+    let (first, second, foreign) = (
+        uuids(&rig, 0),
+        uuids(&rig, 1),
+        uuids(&Rig::on(Machine::gb200().seed(1)), 0),
+    );
+    assert_eq!(uuids(&Rig::new(), 0), first);
     assert_eq!(uuids(&Rig::join(&rig.simulator, 1), 0), first);
     assert!(first.0 != second.0 && first.1 == second.1);
     assert!(first.0 != foreign.0 && first.1 != foreign.1);

@@ -1,12 +1,7 @@
 //! Fabric operations against endpoints, within a process and between two.
 
-use crate::rig::*;
+use crate::{rig::*, transfers::*};
 
-const PUT: &str = include_str!("put.ptx");
-const ONE: u64 = UNIT as u64;
-const DATA: [u32; 4] = [1, 2, 3, 4];
-/// Where the counted form of the kernel has its counter.
-const COUNTER: u64 = 4096;
 const FAILED: CUresult = CUresult::CUDA_ERROR_LAUNCH_FAILED;
 
 /// An endpoint of two units on GPU 0, of which the first is bound and zeroed.
@@ -57,11 +52,6 @@ fn put(rig: &Rig, ptx: &str, id: u32, offset: u64) -> CUdeviceptr {
 fn reported(rig: &Rig, report: CUdeviceptr) -> bool {
     ok!(rig.cuCtxSynchronize());
     rig.read_words(report, 1) != [0]
-}
-
-fn counted() -> String {
-    PUT.replace("fabric.relaxed", "fabric.counted::bytes.relaxed")
-        .replace("%offset],", "%offset, %counter],")
 }
 
 #[test]
@@ -186,12 +176,12 @@ fn a_counted_put_needs_an_endpoint_that_asked_for_it() {
         CUlogicalEndpointFlag::CU_LOGICAL_ENDPOINT_FLAG_COUNTED_OPS.0,
     );
     let (peer, id) = target.peer();
-    assert!(!reported(&peer, put(&peer, &counted(), id, 0)));
+    assert!(!reported(&peer, put(&peer, &counted(PUT), id, 0)));
     assert_eq!(target.owner.read_words(target.memory + COUNTER, 2), [16, 0]);
 
     let target = Target::new(Machine::gb200(), 0);
     let (peer, id) = target.peer();
-    put(&peer, &counted(), id, 0);
+    put(&peer, &counted(PUT), id, 0);
     peer.faults("fabric-not-counted", FAILED);
 }
 

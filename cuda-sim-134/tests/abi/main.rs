@@ -18,11 +18,15 @@ mod machine;
 mod managed;
 mod memory;
 mod memory_mode;
+mod multicast;
+#[cfg(target_os = "linux")]
+mod os_process;
 mod pool;
 mod residency;
 mod split;
 mod stream;
 #[cfg(target_os = "linux")]
 mod system;
+mod transfers;
 mod unified;
 mod vmm;

@@ -4,6 +4,8 @@ mod bytes;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(not(target_os = "linux"))]
+mod no_segment;
+#[cfg(not(target_os = "linux"))]
 mod portable;
 
 use std::{ops::Range, ptr};
@@ -12,7 +14,7 @@ pub(crate) use self::bytes::HostBytes;
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux::*;
 #[cfg(not(target_os = "linux"))]
-pub(crate) use self::portable::*;
+pub(crate) use self::{no_segment::*, portable::*};
 use super::storage::Pattern;
 
 /// The largest page of any simulated or real host.
@@ -58,6 +60,32 @@ impl Watch {
         match self {
             Self::Writes => !state.unwritten,
             Self::Unmapping => !state.populated,
+        }
+    }
+}
+
+/// Where a segment of shared memory can be opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Locator {
+    pub(crate) name: u64,
+    /// An OS process that has it open, and the descriptor there.
+    pub(crate) pid: u32,
+    pub(crate) descriptor: u32,
+}
+
+impl Locator {
+    pub(crate) fn encode(self) -> [u64; 2] {
+        [
+            self.name,
+            u64::from(self.pid) << 32 | u64::from(self.descriptor),
+        ]
+    }
+
+    pub(crate) fn decode([name, holder]: [u64; 2]) -> Self {
+        Self {
+            name,
+            pid: (holder >> 32) as u32,
+            descriptor: holder as u32,
         }
     }
 }

@@ -178,7 +178,7 @@ impl Block {
         match space {
             Space::Global | Space::Generic => {
                 self.looked_outside = true;
-                bus.update(Place::Global(address), len, change)
+                bus.update(Place::Global(address), len, &mut |_, bytes| change(bytes))
             }
             Space::Shared => {
                 let range = self.shared_range(address, len, Use::Write)?;

@@ -139,9 +139,9 @@ impl Transfer {
                 Action::Read => bus.read(place, local)?,
                 Action::Pull(pull) => reduce_replicas(pull, bus, place, local)?,
                 Action::Write => write_masked(bus, place, local, self.byte_mask)?,
-                Action::Reduce(reduction) => {
-                    bus.update(place, len, &mut |target| reduction.apply(target, local))?
-                }
+                Action::Reduce(reduction) => bus.update(place, len, &mut |offset, target| {
+                    reduction.apply(target, &local[offset..][..target.len()])
+                })?,
             }
             plan.uncounted += len as u64;
         }
@@ -149,7 +149,7 @@ impl Transfer {
             && (plan.left == 0 || rng.bool())
         {
             let step = std::mem::take(&mut plan.uncounted);
-            bus.update(counter, COUNTER_BYTES, &mut |bytes| {
+            bus.update(counter, COUNTER_BYTES, &mut |_, bytes| {
                 if let Some(count) = bytes.first_chunk_mut() {
                     *count = u64::from_le_bytes(*count).wrapping_add(step).to_le_bytes();
                 }

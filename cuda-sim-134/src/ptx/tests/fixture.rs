@@ -91,17 +91,19 @@ impl Bus for FakeBus {
     }
 
     fn write(&mut self, place: Place, data: &[u8]) -> Result<(), Fault> {
-        self.update(place, data.len(), &mut |bytes| bytes.copy_from_slice(data))
+        self.update(place, data.len(), &mut |_, bytes| {
+            bytes.copy_from_slice(data)
+        })
     }
 
     fn update(
         &mut self,
         place: Place,
         len: usize,
-        change: &mut dyn FnMut(&mut [u8]),
+        change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault> {
         self.changes.push((place, len));
-        self.bytes(place, len).map(change)
+        self.bytes(place, len).map(|bytes| change(0, bytes))
     }
 
     fn link_error(&mut self) -> Option<LinkError> {

@@ -7,4 +7,5 @@ mod fixture;
 mod mbarrier;
 mod memory;
 mod parsing;
+mod pull;
 mod threads;

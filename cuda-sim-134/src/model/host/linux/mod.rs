@@ -1,6 +1,7 @@
 //! What Linux tells of the process's memory. None of it reads that memory, or takes a signal.
 
 mod mapping;
+mod segment;
 mod watch;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 pub(super) use self::mapping::Mapping;
+pub(crate) use self::segment::{Locked, Segment, Window};
 pub(crate) use self::watch::{can_watch_writes, watch, watch_writes};
 use super::{Area, PageState, round_out};
 
