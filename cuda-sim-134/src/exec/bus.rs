@@ -191,7 +191,7 @@ impl<'a> GpuBus<'a> {
         entry.is_some()
     }
 
-    /// Does `action` through the cache of host memory, loading it if need be. Says whether it could.
+    /// Does `action` through the cache of host memory, after a load if need be, or says it cannot.
     #[inline]
     fn through_host(
         &mut self,
