@@ -1,2 +1,4 @@
 // The module for GPUs and drivers without Compute Fabric Transport: sm_90, PTX 9.0.
-#include "pointer.cuh"
+#include "batch.cuh"
+
+CUDA_134_BATCH(PointerSource, PointerSink, pointer_edges)

@@ -7,7 +7,7 @@
 
 #include "transfer.cuh"
 
-namespace cuda_134 {
+namespace cuda_134::detail {
 
 constexpr u32 MAX_ISSUERS = 4;
 constexpr u32 MAX_THREADS = (MAX_ISSUERS + 1) * WARP;
@@ -17,46 +17,8 @@ constexpr u32 STAGE_SLACK = 128;
 
 extern __shared__ __align__(128) uint4 stages[];
 
-// For each issuer: one barrier for each stage's loads, and one for its sends.
-__shared__ u64 barriers[MAX_ISSUERS][3];
-
-// Reads through a pointer.
-struct PointerSource {
-  static constexpr bool USES_FABRIC = false;
-  const Transfer& t;
-
-  CUDA_134_INLINE void begin() const {}
-  CUDA_134_INLINE void init(u32 barrier) const { CopyBarrier{barrier}.init(); }
-
-  CUDA_134_INLINE void load(u32 stage, u64 from, u32 bytes, u32 barrier) const {
-    bulk_load(stage, from, bytes, {barrier});
-  }
-
-  CUDA_134_INLINE bool wait(u32 barrier, u32 parity) const {
-    CopyBarrier{barrier}.wait(parity);
-    return true;
-  }
-};
-
-// Writes through a pointer.
-struct PointerSink {
-  const Transfer& t;
-
-  CUDA_134_INLINE void begin(u32) const {}
-
-  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32, u32) const {
-    bulk_store(to, stage, bytes);
-    return true;
-  }
-
-  CUDA_134_INLINE void finish() const {
-    bulk_drain();
-    if (t.release) {
-      fence_async_global();
-      release_to_fabric();
-    }
-  }
-};
+// For each issuer, a barrier for each stage's loads.
+__shared__ u64 load_barriers[MAX_ISSUERS][2];
 
 // The warp moves `bytes` bytes down by `shift`, in place. A round reads no block that an earlier
 // round wrote, so one synchronisation between its reads and its writes is enough.
@@ -91,27 +53,26 @@ CUDA_134_INLINE void shift_down(uint4* stage, u32 bytes, u32 shift) {
 // Moves this warp's share of the body. `Shifted` is for a source and a destination that differ
 // modulo 16: the aligned blocks around each chunk are loaded, and the whole warp shifts them.
 template <bool Shifted, class Source, class Sink>
-CUDA_134_INLINE void move_body(const Transfer& t) {
-  const Source source{t};
-  const Sink sink{t};
+CUDA_134_INLINE void move_body(const Job& job) {
+  const Transfer& t = job.t;
+  const Source source{job};
+  const Sink sink{job};
   const bool leader = lane() == 0;
   const auto agree = [](bool answer) { return Shifted ? leader_says(answer) : answer; };
 
-  u64 at = static_cast<u64>(warp() * gridDim.x + blockIdx.x) * t.chunk;
+  u64 at = u64{warp() * job.blocks + job.block} * t.chunk;
   if (at >= t.body || !(Shifted || leader)) return;
   // The status word is in host memory. A load by pointer is harmless, and hides that latency.
-  const bool skip = leader && t.status.failed();
-  if (Source::USES_FABRIC && agree(skip)) return;
+  const bool skip = leader && job.status.failed();
+  if (source.uses_fabric() && agree(skip)) return;
 
-  const u64 stride = static_cast<u64>(t.issuers * gridDim.x) * t.chunk;
+  const u32 stride = t.issuers * job.blocks * t.chunk;
   const u32 shift = Shifted ? (t.source + t.head) % BLOCK : 0;
-  const u32 loaded = shared_address(barriers[warp()]);
-  const u32 sent = loaded + 2 * sizeof(u64);
   // All first stages come first, so a launch in which no issuer has two chunks needs no others.
   const auto stage = [&](u32 turn) {
     return stages + (turn % 2 * t.issuers + warp()) * ((t.chunk + STAGE_SLACK) / BLOCK);
   };
-  const auto barrier = [&](u32 turn) { return loaded + turn % 2 * static_cast<u32>(sizeof(u64)); };
+  const auto barrier = [&](u32 turn) { return shared_address(&load_barriers[warp()][turn % 2]); };
   const auto size = [&](u64 start) { return static_cast<u32>(min(t.body - start, u64{t.chunk})); };
   const auto load = [&](u32 turn, u64 start) {
     source.load(shared_address(stage(turn)), t.source + t.head - shift + start,
@@ -120,10 +81,8 @@ CUDA_134_INLINE void move_body(const Transfer& t) {
   const auto arrived = [&](u32 turn) { return source.wait(barrier(turn), turn / 2 % 2); };
 
   if (leader) {
-    source.begin();
-    source.init(barrier(0));
-    source.init(barrier(1));
-    sink.begin(sent);
+    source.begin(barrier(0), barrier(1));
+    sink.begin();
     fence_async_shared();
     if (t.acquire) {
       acquire_from_fabric();
@@ -132,47 +91,49 @@ CUDA_134_INLINE void move_body(const Transfer& t) {
     load(0, at);
   }
 
+  bool good = true;
+  u32 turn = 0;
 #pragma unroll 1
-  for (u32 turn = 0;; ++turn, at += stride) {
+  for (; good && at < t.body; ++turn, at += stride) {
     const bool more = t.body - at > stride;
     if (leader && more) load(turn + 1, at + stride);
-    bool good = agree(leader && arrived(turn) && !skip);
+    good = agree(leader && arrived(turn) && !skip);
     if (good) {
       if (Shifted) {
         shift_down(stage(turn), size(at), shift);
         if (leader) fence_async_shared();
       }
       good = agree(leader && sink.send(t.destination + t.head + at, shared_address(stage(turn)),
-                                       size(at), sent, turn % 2));
+                                       size(at), turn));
     }
     if (!good && leader && more) arrived(turn + 1);
-    if (!good || !more) break;
   }
-  if (leader) sink.finish();
+  if (leader) sink.finish(good, turn);
 }
 
-// A whole transfer. `Edges` moves the head and the tail, in a warp of its own beside the body.
+// A block's part in a transfer. `edges` moves the head and the tail, in a warp beside the body's.
 template <bool Shifted, class Source, class Sink, class Edges>
-CUDA_134_INLINE void move(const Transfer& t, Edges edges) {
+CUDA_134_INLINE void move(const Job& job, Edges edges) {
+  const Transfer& t = job.t;
   if (warp() < t.issuers) {
-    move_body<Shifted, Source, Sink>(t);
-  } else if (blockIdx.x == 0 && !leader_says(lane() == 0 && t.status.failed())) {
+    move_body<Shifted, Source, Sink>(job);
+  } else if (t.edges && warp() == t.issuers && job.block == 0) {
+    if (leader_says(lane() == 0 && job.status.failed())) return;
     if (t.acquire) acquire_from_fabric();
-    edges(t);
-    __syncwarp();
-    if (t.release && lane() == 0) release_to_fabric();
+    edges(job);
   }
 }
 
-}  // namespace cuda_134
+}  // namespace cuda_134::detail
+
+#define CUDA_134_KERNEL(name, shifted, Source, Sink, edges)                                \
+  extern "C" __global__ __launch_bounds__(MAX_THREADS) void name(const Status status,      \
+                                                                 const Transfer t) {       \
+    move<shifted, Source, Sink>({t, status, blockIdx.x, gridDim.x},                        \
+                                [](const Job& job) { edges(job); });                       \
+  }
 
 // Defines `name` and `name_shifted`. They are separate so that the aligned one stays small.
-#define CUDA_134_PIPELINE(name, Source, Sink, Edges)                                        \
-  extern "C" __global__ __launch_bounds__(cuda_134::MAX_THREADS) void name(                 \
-      const cuda_134::Transfer t) {                                                         \
-    cuda_134::move<false, Source, Sink>(t, Edges{});                                        \
-  }                                                                                         \
-  extern "C" __global__ __launch_bounds__(cuda_134::MAX_THREADS) void name##_shifted(       \
-      const cuda_134::Transfer t) {                                                         \
-    cuda_134::move<true, Source, Sink>(t, Edges{});                                         \
-  }
+#define CUDA_134_PIPELINE(name, Source, Sink, edges) \
+  CUDA_134_KERNEL(name, false, Source, Sink, edges)  \
+  CUDA_134_KERNEL(name##_shifted, true, Source, Sink, edges)

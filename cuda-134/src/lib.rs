@@ -26,7 +26,8 @@
 //! |---|---|
 //! | keep SMs and memory on one die | [`Device::locality_domains`], [`Device::split`] |
 //! | find and move the pages of unified memory | [`Driver::residency`], [`Stream::prefetch`], [`Device::memory_mode`] |
-//! | run one's own kernel | [`Module`] |
+//! | run one's own kernel | [`Module`], [`DEVICE_HEADERS`] |
+//! | write a communication library | [`Team`], [`Signal`], [`Multicast`], [`Batch`] |
 //!
 //! Every operand is checked before a launch, and outlives the work that uses it, in any drop order
 //! and on any thread. Device memory is [`Pod`] and is reached by copies, so a race on it gives wrong
@@ -53,21 +54,25 @@ mod residency;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod stream;
+mod team;
 
 #[doc(no_inline)]
 pub use bytemuck::{Pod, Zeroable};
-pub use device::{Capabilities, Device, Uuid};
+pub use device::{Capabilities, Clique, CliqueKind, Device, Uuid};
 pub use driver::{Driver, Version};
 pub use error::{Code, Error, ErrorKind, LoadFailure, Operation, Result, TicketFault};
 pub use fabric::{
-    BitAnd, BitOr, BitXor, Endpoint, EndpointBuilder, Max, Min, Peer, PeerSlice, Reduction, Remote,
-    Sum, Ticket, Transport,
+    Batch, BatchBuilder, Bindable, BitAnd, BitOr, BitXor, DEVICE_HEADERS, Endpoint,
+    EndpointBuilder, EndpointLimits, IdRange, Importer, LocalSignal, Max, Min, Multicast,
+    MulticastBuilder, MulticastSlice, Peer, PeerSlice, PullReduction, Reduction, Remote,
+    Replicated, Signal, Sum, Target, Ticket, Transport,
 };
 pub use locality::{Domain, GreenContext, Partition, Striped, Workqueues};
 pub use memory::{DeviceBuffer, DeviceSlice, Local, Managed, Pinned, View, ViewMut};
-pub use module::{Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, Value};
+pub use module::{Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, StreamStatus, Value};
 pub use residency::{
     Advice, Evidence, Location, MemoryMode, MemoryModeReport, Residency, ResidencyQuery, Run,
     Unified,
 };
 pub use stream::{Event, Stream};
+pub use team::{Bootstrap, MulticastWindow, Team, Threads, Window, WindowBuilder};

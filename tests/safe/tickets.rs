@@ -92,7 +92,11 @@ fn an_import_that_is_never_ready_fails_at_its_deadline() {
         let b = Driver::on_simulator(simulator)?.device(1)?;
         simulator.stall_endpoints(true);
         // SAFETY: the endpoint outlives the call.
-        let peer = unsafe { Peer::<u8>::import_within(&b, &endpoint.ticket()?, Duration::ZERO) };
+        let peer = unsafe {
+            Peer::<u8>::importer(&b)
+                .deadline(Duration::ZERO)
+                .import(&endpoint.ticket()?)
+        };
         assert_says(peer, &["not ready"]);
         Ok(())
     });

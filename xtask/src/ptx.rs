@@ -14,6 +14,8 @@ pub struct Module {
     pub release: Release,
     /// The oldest architecture that runs it, as 90 for sm_90.
     pub sm: u32,
+    /// `f` if it runs on that architecture's family alone.
+    pub suffix: &'static str,
 }
 
 /// Add a row, and `generate` and `verify` cover it.
@@ -23,30 +25,42 @@ pub const MODULES: &[Module] = &[
         ptx: "cuda-134/kernels/ptx/fabric.ptx",
         release: CUDA_13_3,
         sm: 100,
+        suffix: "",
+    },
+    Module {
+        source: "cuda-134/kernels/pull.cu",
+        ptx: "cuda-134/kernels/ptx/pull.ptx",
+        release: CUDA_13_3,
+        sm: 100,
+        suffix: "f",
     },
     Module {
         source: "cuda-134/kernels/mapped.cu",
         ptx: "cuda-134/kernels/ptx/mapped.ptx",
         release: CUDA_13_0,
         sm: 90,
+        suffix: "",
     },
     Module {
         source: "examples/kernels/jacobi.cu",
         ptx: "examples/kernels/jacobi.ptx",
         release: CUDA_13_0,
         sm: 90,
+        suffix: "",
     },
     Module {
         source: "examples/kernels/touch.cu",
         ptx: "examples/kernels/touch.ptx",
         release: CUDA_13_0,
         sm: 90,
+        suffix: "",
     },
     Module {
         source: "tests/kernels/user.cu",
         ptx: "tests/kernels/user.ptx",
         release: CUDA_13_0,
         sm: 90,
+        suffix: "",
     },
 ];
 
@@ -55,7 +69,7 @@ impl Module {
     pub fn compile(&self) -> Result<String> {
         let dir = tempfile::tempdir()?;
         let output = dir.path().join("module.ptx");
-        let target = format!("sm_{}", self.sm);
+        let target = format!("sm_{}{}", self.sm, self.suffix);
         let toolkit = self.release.fetch()?;
         let ptx = toolkit.compile(self.source.as_ref(), &target, &output)?;
         tidy(&ptx).with_context(|| format!("in the PTX of {}", self.source))

@@ -3,20 +3,22 @@
 //! A lazy load may wait for the whole GPU, and so would deadlock behind a kernel that waits for a
 //! peer.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::Arc;
 
-use cuda_sys_134::{Api, CUfunction_attribute, CUkernel, CUlibrary, CUstream};
+use cuda_sys_134::{Api, CUfunction_attribute, CUkernel, CUlibrary};
+use once_cell::sync::OnceCell;
 
 use super::{Handle, Owned, Scope};
 use crate::device::Device;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Code, Error, ErrorKind, Result};
 
 const FABRIC_PTX: &str = concat!(include_str!("../../kernels/ptx/fabric.ptx"), "\0");
 const MAPPED_PTX: &str = concat!(include_str!("../../kernels/ptx/mapped.ptx"), "\0");
+const PULL_PTX: &str = concat!(include_str!("../../kernels/ptx/pull.ptx"), "\0");
 
-/// More than any of the kernels declares statically.
+/// More than any of the pipeline's kernels declares statically.
 const STATIC_SHARED: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub(crate) enum Builtin {
     Copy,
     CopyShifted,
     PointerReduce,
+    Wait,
+    Batch,
     Put,
     PutShifted,
     Get,
@@ -34,23 +38,26 @@ pub(crate) enum Builtin {
     Release,
 }
 
-/// The kernels of both modules.
-const POINTER_KERNELS: [(Builtin, &CStr); 3] = [
-    (Builtin::Copy, c"pointer_copy"),
-    (Builtin::CopyShifted, c"pointer_copy_shifted"),
-    (Builtin::PointerReduce, c"pointer_reduce"),
+/// In the order of [`Builtin`].
+const NAMES: [&CStr; Builtin::Release as usize + 1] = [
+    c"pointer_copy",
+    c"pointer_copy_shifted",
+    c"pointer_reduce",
+    c"wait_signal",
+    c"batch",
+    c"fabric_put",
+    c"fabric_put_shifted",
+    c"fabric_get",
+    c"fabric_get_shifted",
+    c"fabric_reduce",
+    c"fabric_reduce_shifted",
+    c"fabric_acquire",
+    c"fabric_release",
 ];
 
-const FABRIC_KERNELS: [(Builtin, &CStr); 8] = [
-    (Builtin::Put, c"fabric_put"),
-    (Builtin::PutShifted, c"fabric_put_shifted"),
-    (Builtin::Get, c"fabric_get"),
-    (Builtin::GetShifted, c"fabric_get_shifted"),
-    (Builtin::Reduce, c"fabric_reduce"),
-    (Builtin::ReduceShifted, c"fabric_reduce_shifted"),
-    (Builtin::Acquire, c"fabric_acquire"),
-    (Builtin::Release, c"fabric_release"),
-];
+/// A kernel of the library's that is loaded. Each takes its stream's status and one more argument.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry(pub(crate) Handle<CUkernel>);
 
 /// The size of a one-dimensional launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,40 +67,125 @@ pub(crate) struct Shape {
     pub(crate) shared_bytes: u32,
 }
 
+impl Shape {
+    pub(crate) const ONE_THREAD: Self = Self {
+        blocks: 1,
+        threads: 1,
+        shared_bytes: 0,
+    };
+}
+
+struct Library {
+    kernels: Vec<Entry>,
+    _handle: Owned<CUlibrary>,
+}
+
 pub(crate) struct Kernels {
-    /// By [`Builtin`]. A kernel that this GPU cannot run is null.
-    table: [Handle<CUkernel>; POINTER_KERNELS.len() + FABRIC_KERNELS.len()],
-    /// The dynamic shared memory that each may be launched with.
+    /// By [`Builtin`], as far as this GPU goes.
+    transfers: Option<Library>,
+    /// The pull-reductions, once a multicast endpoint has needed them, with their codes.
+    pulls: OnceCell<(Vec<u8>, Result<Library>)>,
+    /// The dynamic shared memory that a pipeline may be launched with.
     pub(crate) shared_limit: u32,
     compute_capability: (u32, u32),
-    _library: Option<Owned<CUlibrary>>,
 }
 
 impl Kernels {
     pub(super) fn load(device: &Device, primary: &Arc<Scope>) -> Result<Self> {
         let capabilities = device.capabilities();
-        let mut kernels = Self {
-            table: [Handle(ptr::null_mut()); _],
-            shared_limit: capabilities
-                .shared_memory_per_block()
-                .saturating_sub(STATIC_SHARED),
-            compute_capability: capabilities.compute_capability(),
-            _library: None,
+        let shared_limit = capabilities
+            .shared_memory_per_block()
+            .saturating_sub(STATIC_SHARED);
+        let compute_capability = capabilities.compute_capability();
+        let load = |ptx, names: &[&CStr]| {
+            Library::load(device, primary, ptx, names, shared_limit).map(Some)
         };
-        let (ptx, more) = if capabilities.fabric() {
-            (FABRIC_PTX, &FABRIC_KERNELS[..])
-        } else if kernels.compute_capability >= (9, 0) {
-            (MAPPED_PTX, &[][..])
+        let transfers = if capabilities.fabric() {
+            load(FABRIC_PTX, &NAMES)?
+        } else if compute_capability >= (9, 0) {
+            load(MAPPED_PTX, &NAMES[..Builtin::Put as usize])?
         } else {
             // Buffers and copies still work.
-            return Ok(kernels);
+            None
         };
+        Ok(Self {
+            transfers,
+            pulls: OnceCell::new(),
+            shared_limit,
+            compute_capability,
+        })
+    }
 
+    #[inline]
+    pub(crate) fn get(&self, builtin: Builtin) -> Result<Entry> {
+        let kernels = self
+            .transfers
+            .as_ref()
+            .map_or(&[][..], |library| &library.kernels);
+        kernels
+            .get(builtin as usize)
+            .copied()
+            .ok_or_else(|| self.too_old())
+    }
+
+    /// Loads the pull-reductions, by code and name. A GPU that cannot run them keeps all the rest.
+    pub(crate) fn load_pulls(
+        &self,
+        device: &Device,
+        primary: &Arc<Scope>,
+        kernels: impl Iterator<Item = (u8, CString)>,
+    ) -> Result<()> {
+        let load = || {
+            let (codes, names): (Vec<_>, Vec<_>) = kernels.unzip();
+            match Library::load(device, primary, PULL_PTX, &names, 0) {
+                Err(error)
+                    if !error.is(Code::NO_BINARY_FOR_GPU) && !error.is(Code::INVALID_PTX) =>
+                {
+                    Err(error)
+                }
+                library => Ok((codes, library)),
+            }
+        };
+        self.pulls.get_or_try_init(load).map(drop)
+    }
+
+    pub(crate) fn pull(&self, code: u8) -> Result<Entry> {
+        let (codes, library) = self
+            .pulls
+            .get()
+            .expect("making a multicast endpoint loads them");
+        let library = library.as_ref().map_err(|error| ErrorKind::Unsupported {
+            feature: "pull-reduce",
+            reason: format!("its kernels are for the sm_100 family, and {error}"),
+        })?;
+        let index = codes.iter().position(|&known| known == code);
+        Ok(library.kernels[index.expect("only these reductions compile")])
+    }
+
+    #[cold]
+    fn too_old(&self) -> Error {
+        let (major, minor) = self.compute_capability;
+        ErrorKind::Unsupported {
+            feature: "a transfer or a signal",
+            reason: format!("it needs compute capability 9.0, and this GPU has {major}.{minor}"),
+        }
+        .into()
+    }
+}
+
+impl Library {
+    fn load(
+        device: &Device,
+        primary: &Arc<Scope>,
+        ptx: &'static str,
+        names: &[impl AsRef<CStr>],
+        shared_bytes: u32,
+    ) -> Result<Self> {
         let cuda = primary.enter()?;
         let mut library = ptr::null_mut();
         // SAFETY: the text is static and ends in NUL, and there are no options. Every stream holds
         // the context, and so the library, until its work has finished.
-        kernels._library = Some(unsafe {
+        let handle = unsafe {
             cuda.cuLibraryLoadData(
                 &mut library,
                 ptx.as_ptr().cast(),
@@ -105,67 +197,21 @@ impl Kernels {
                 0,
             )?;
             Owned::new(primary, library, Api::cuLibraryUnload)
-        });
-        for &(builtin, name) in POINTER_KERNELS.iter().chain(more) {
+        };
+        let mut kernels = Vec::new();
+        for name in names {
             let mut kernel = ptr::null_mut();
-
-            // SAFETY: the library is live, the name ends in NUL, and the outputs are live locals.
+            // SAFETY: the library is live, the name ends in NUL, and the output is a live local.
             unsafe {
-                cuda.cuLibraryGetKernel(&mut kernel, library, name.as_ptr())?;
-                make_ready(&cuda, device, kernel, kernels.shared_limit)?;
+                cuda.cuLibraryGetKernel(&mut kernel, library, name.as_ref().as_ptr())?;
+                make_ready(&cuda, device, kernel, shared_bytes)?;
             }
-            kernels.table[builtin as usize] = Handle(kernel);
+            kernels.push(Entry(Handle(kernel)));
         }
-        Ok(kernels)
-    }
-
-    /// Launches `builtin`, with `argument` if it takes one. No context need be current.
-    ///
-    /// # Safety
-    ///
-    /// `stream` is a live stream of this context. The shape and the argument are what the kernel
-    /// expects, and all that the argument names stays valid until the kernel has finished.
-    #[inline]
-    pub(crate) unsafe fn launch<A>(
-        &self,
-        cuda: &Api,
-        stream: CUstream,
-        builtin: Builtin,
-        shape: Shape,
-        argument: &A,
-    ) -> Result<()> {
-        let kernel = self.table[builtin as usize].0;
-        if kernel.is_null() {
-            return Err(self.too_old());
-        }
-        let mut arguments = [ptr::from_ref(argument).cast_mut().cast::<c_void>()];
-        // SAFETY: the caller vouches for the launch, and the driver only reads the argument.
-        unsafe {
-            cuda.cuLaunchKernel(
-                kernel.cast(),
-                shape.blocks,
-                1,
-                1,
-                shape.threads,
-                1,
-                1,
-                shape.shared_bytes,
-                stream,
-                arguments.as_mut_ptr(),
-                ptr::null_mut(),
-            )
-        }?;
-        Ok(())
-    }
-
-    #[cold]
-    fn too_old(&self) -> crate::error::Error {
-        let (major, minor) = self.compute_capability;
-        ErrorKind::Unsupported {
-            feature: "put, get or reduce",
-            reason: format!("it needs compute capability 9.0, and this GPU has {major}.{minor}"),
-        }
-        .into()
+        Ok(Self {
+            kernels,
+            _handle: handle,
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::device::{Device, Slot};
 use crate::error::Result;
-pub(crate) use kernels::{Builtin, Kernels, Shape, make_ready};
+pub(crate) use kernels::{Builtin, Entry, Kernels, Shape, make_ready};
 pub(crate) use owned::{Handle, Owned};
 pub(crate) use scope::Scope;
 pub(crate) use words::{Word, Words};

@@ -13,7 +13,8 @@ use once_cell::sync::OnceCell;
 use crate::driver::{Cuda, Driver, Opaque, cached, text_of};
 use crate::error::{ErrorKind, Operation, Result};
 pub use capabilities::Capabilities;
-pub(crate) use topology::Clique;
+pub(crate) use topology::Membership;
+pub use topology::{Clique, CliqueKind};
 
 /// One GPU. Clones are cheap and equal.
 ///

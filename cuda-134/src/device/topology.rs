@@ -6,11 +6,54 @@ use cuda_sys_134::{CUcliqueInfo, CUcliqueType, CUdevice_P2PAttribute, CUuuid};
 
 use super::{Device, Uuid};
 use crate::driver::Version;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 
-/// The GPUs that can reach each other's unicast endpoints.
+const CLIQUES_SINCE: Version = Version::new(13, 4);
+
+/// A group of GPUs that reach each other in one way. Two GPUs are in the same one if their
+/// [`cluster`](Device::cluster)s and their cliques are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "CUcliqueInfo")]
+pub struct Clique {
+    kind: CliqueKind,
+    id: u32,
+}
+
+/// What the GPUs of a [`Clique`] can do with each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CliqueKind {
+    /// Map each other's memory.
+    UnicastPointer,
+    /// Share multicast mappings.
+    MulticastPointer,
+    /// Use each other's endpoints.
+    UnicastEndpoint,
+    /// Share multicast endpoints.
+    MulticastEndpoint,
+    /// Something newer than this crate.
+    #[non_exhaustive]
+    Unknown {
+        /// The driver's `CUcliqueType`.
+        kind: u32,
+    },
+}
+
+impl Clique {
+    /// What it is for.
+    pub fn kind(&self) -> CliqueKind {
+        self.kind
+    }
+
+    /// Its number within its cluster.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+}
+
+/// A GPU's clique of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Clique {
+pub(crate) enum Membership {
     /// The driver cannot be asked, as before 13.4.
     Unknown,
     /// The GPU is in none.
@@ -19,7 +62,34 @@ pub(crate) enum Clique {
     Member { cluster: Uuid, id: u32 },
 }
 
-impl Clique {
+impl Membership {
+    pub(crate) const BYTES: usize = 21;
+
+    /// The state, the cluster and the id.
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        match self {
+            Self::Unknown => {}
+            Self::None => bytes[0] = 1,
+            Self::Member { cluster, id } => {
+                bytes[0] = 2;
+                bytes[1..17].copy_from_slice(&cluster.0);
+                bytes[17..].copy_from_slice(&id.to_le_bytes());
+            }
+        }
+        bytes
+    }
+
+    pub(crate) fn from_bytes([state, cluster @ .., a, b, c, d]: [u8; Self::BYTES]) -> Option<Self> {
+        let member = Self::Member {
+            cluster: Uuid(cluster),
+            id: u32::from_le_bytes([a, b, c, d]),
+        };
+        [Self::Unknown, Self::None, member]
+            .get(usize::from(state))
+            .copied()
+    }
+
     /// Whether the two are known not to reach each other.
     pub(crate) fn is_apart_from(self, other: Self) -> bool {
         match (self, other) {
@@ -30,7 +100,7 @@ impl Clique {
     }
 }
 
-impl fmt::Display for Clique {
+impl fmt::Display for Membership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unknown => f.write_str("an unknown clique"),
@@ -41,46 +111,68 @@ impl fmt::Display for Clique {
 }
 
 impl Device {
-    pub(crate) fn clique(&self) -> Result<Clique> {
-        if self.cuda().driver_version() < Version::new(13, 4) {
-            return Ok(Clique::Unknown);
-        }
-        match self.query_clique() {
-            Err(error) if error.is(Code::NOT_SUPPORTED) => Ok(Clique::Unknown),
-            outcome => outcome,
-        }
-    }
-
-    fn query_clique(&self) -> Result<Clique> {
-        let cuda = self.cuda();
+    /// The cliques that it is in now. It needs a 13.4 driver.
+    #[doc(alias = "cuDeviceGetCliqueInfo")]
+    pub fn cliques(&self) -> Result<Vec<Clique>> {
+        self.driver().require("a clique query", CLIQUES_SINCE)?;
         let mut count = 0;
         // SAFETY: the pointer is to a live integer.
-        unsafe { cuda.cuDeviceGetCliqueCount(&mut count, self.raw()) }?;
-        if count == 0 {
-            return Ok(Clique::None);
-        }
+        unsafe { self.cuda().cuDeviceGetCliqueCount(&mut count, self.raw()) }?;
         let mut cliques = vec![CUcliqueInfo::default(); count];
-        // SAFETY: `count` is the array's length going in, and the driver writes no more than that.
-        unsafe { cuda.cuDeviceGetCliqueInfo(cliques.as_mut_ptr(), &mut count, self.raw()) }?;
-        let Some(unicast) = cliques
-            .iter()
-            .take(count)
-            .find(|clique| clique.type_ == CUcliqueType::CU_CLIQUE_TYPE_UNICAST_LOGICAL_ENDPOINT)
-        else {
-            return Ok(Clique::None);
+        if count != 0 {
+            // SAFETY: `count` is the array's length going in, and the driver writes no more.
+            unsafe {
+                self.cuda()
+                    .cuDeviceGetCliqueInfo(cliques.as_mut_ptr(), &mut count, self.raw())
+            }?;
+        }
+        let clique = |&CUcliqueInfo { type_, id }| Clique {
+            id,
+            kind: match type_ {
+                CUcliqueType::CU_CLIQUE_TYPE_UNICAST_POINTER => CliqueKind::UnicastPointer,
+                CUcliqueType::CU_CLIQUE_TYPE_MULTICAST_POINTER => CliqueKind::MulticastPointer,
+                CUcliqueType::CU_CLIQUE_TYPE_UNICAST_LOGICAL_ENDPOINT => {
+                    CliqueKind::UnicastEndpoint
+                }
+                CUcliqueType::CU_CLIQUE_TYPE_MULTICAST_LOGICAL_ENDPOINT => {
+                    CliqueKind::MulticastEndpoint
+                }
+                CUcliqueType(kind) => CliqueKind::Unknown { kind },
+            },
         };
+        Ok(cliques.iter().take(count).map(clique).collect())
+    }
 
+    /// The NVLink cluster that it is part of. It needs a 13.4 driver.
+    #[doc(alias = "cuDeviceGetFabricClusterUuid")]
+    pub fn cluster(&self) -> Result<Uuid> {
+        self.driver().require("a cluster query", CLIQUES_SINCE)?;
         let mut cluster = CUuuid::default();
         // SAFETY: the pointer is to a live UUID.
-        let asked = unsafe { cuda.cuDeviceGetFabricClusterUuid(&mut cluster, self.raw()) };
-        match asked.map_err(Error::from) {
-            // A node that is part of no cluster keeps the UUID of zeros.
-            Err(error) if !error.is(Code::NOT_SUPPORTED) => Err(error),
-            _ => Ok(Clique::Member {
-                cluster: Uuid(cluster.bytes),
-                id: unicast.id,
-            }),
+        unsafe {
+            self.cuda()
+                .cuDeviceGetFabricClusterUuid(&mut cluster, self.raw())
+        }?;
+        Ok(Uuid(cluster.bytes))
+    }
+
+    pub(crate) fn membership(&self, kind: CliqueKind) -> Result<Membership> {
+        if self.driver().version() < CLIQUES_SINCE {
+            return Ok(Membership::Unknown);
         }
+        let cliques = match self.cliques() {
+            Err(error) if error.is(Code::NOT_SUPPORTED) => return Ok(Membership::Unknown),
+            cliques => cliques?,
+        };
+        let Some(&Clique { id, .. }) = cliques.iter().find(|clique| clique.kind == kind) else {
+            return Ok(Membership::None);
+        };
+        let cluster = match self.cluster() {
+            // A node that is part of no cluster.
+            Err(error) if error.is(Code::NOT_SUPPORTED) => Uuid([0; 16]),
+            cluster => cluster?,
+        };
+        Ok(Membership::Member { cluster, id })
     }
 
     /// Whether this GPU can map the memory of `owner`, which is another GPU of the same driver.

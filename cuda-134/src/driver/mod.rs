@@ -3,6 +3,7 @@
 mod backoff;
 mod host;
 mod reaper;
+mod registry;
 
 use std::any::Any;
 use std::fmt;
@@ -17,6 +18,7 @@ pub(crate) use backoff::Backoff;
 pub(crate) use host::Host;
 use host::ThisHost;
 pub(crate) use reaper::{Reaper, Timeline};
+pub(crate) use registry::{Listing, Registry};
 
 /// Something that a lower layer keeps alive for a higher one.
 pub(crate) type Opaque = Arc<dyn Any + Send + Sync>;
@@ -44,8 +46,7 @@ struct Shared {
     reaper: Reaper,
     /// The device layer's state for each GPU.
     gpus: Box<[OnceCell<Opaque>]>,
-    /// The fabric layer's list of the endpoints that have been exported.
-    exports: OnceCell<Opaque>,
+    registry: Arc<Registry>,
 }
 
 /// The entry points. What the driver keeps (contexts, parked memory) holds this and never a
@@ -98,7 +99,7 @@ impl Driver {
             }),
             reaper: Reaper::default(),
             gpus: (0..count).map(|_| OnceCell::new()).collect(),
-            exports: OnceCell::new(),
+            registry: Arc::default(),
         })))
     }
 
@@ -136,8 +137,8 @@ impl Driver {
         &self.0.reaper
     }
 
-    pub(crate) fn exports_slot(&self) -> &OnceCell<Opaque> {
-        &self.0.exports
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        &self.0.registry
     }
 
     pub(crate) fn gpu_slot(&self, ordinal: usize) -> Option<&OnceCell<Opaque>> {

@@ -109,7 +109,7 @@ impl Reaper {
     }
 
     /// Waits for the work that holds anything parked, and frees it.
-    fn drain(&self) {
+    pub(crate) fn drain(&self) {
         let timelines: Vec<_> = lock(&self.lanes)
             .iter()
             .map(|lane| Arc::clone(&lane.timeline))

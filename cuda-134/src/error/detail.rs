@@ -100,6 +100,14 @@ pub enum Operation {
     Advise,
     /// A residency query.
     Residency,
+    /// A signal.
+    Signal,
+    /// A pull-reduction.
+    PullReduce,
+    /// A batch.
+    Batch,
+    /// Binding memory to an endpoint.
+    Bind,
 }
 
 impl fmt::Display for Operation {
@@ -114,6 +122,10 @@ impl fmt::Display for Operation {
             Self::Reduce => "reduce",
             Self::Wait => "wait",
             Self::Connect => "connect",
+            Self::Signal => "signal",
+            Self::PullReduce => "pull-reduce",
+            Self::Batch => "batch",
+            Self::Bind => "bind",
             Self::Launch => "launch",
             Self::Prefetch => "prefetch",
             Self::Advise => "advise",

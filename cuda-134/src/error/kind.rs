@@ -166,7 +166,7 @@ pub enum ErrorKind {
         outer: Range<usize>,
     },
 
-    /// Work was queued on a buffer while the CPU has a view of it.
+    /// Work was queued on a buffer while the CPU has a view of it, or on an endpoint during a rebind.
     #[error("the host has {views} view(s) of an operand; drop them before queuing work on it")]
     #[non_exhaustive]
     Viewed {
@@ -307,12 +307,128 @@ pub enum ErrorKind {
     #[error("bad endpoint ticket: {0}")]
     Ticket(TicketFault),
 
-    /// An endpoint was closed while connections to it live. It goes when the last of them does.
-    #[error("the endpoint still has {connections} connection(s), and stays until they are dropped")]
+    /// Something was closed while connections or batches hold it. It goes when the last of them does.
+    #[error("it still has {holders} connection(s) or batch(es), and stays until they are dropped")]
     #[non_exhaustive]
-    StillConnected {
+    StillInUse {
         /// How many.
-        connections: usize,
+        holders: usize,
+    },
+
+    /// A rank, a signal, a binding or an id was asked for by an index that is too high.
+    #[error("there is no {what} {index}: there are {count}")]
+    #[non_exhaustive]
+    NoSuchIndex {
+        /// What was asked for.
+        what: &'static str,
+        /// The index.
+        index: usize,
+        /// How many there are.
+        count: usize,
+    },
+
+    /// An id of a range already names an endpoint.
+    #[error("endpoint id {id} is in use; close what has it first")]
+    #[non_exhaustive]
+    IdInUse {
+        /// The id.
+        id: u32,
+    },
+
+    /// Memory does not fit the endpoint that it was to be bound to.
+    #[error("the memory cannot be bound: {problem}")]
+    #[non_exhaustive]
+    Binding {
+        /// What does not fit, with the numbers.
+        problem: String,
+    },
+
+    /// A transfer was to raise a signal of another connection than its destination's.
+    #[error("the signal is not of the destination's connection; queue a separate `signal` instead")]
+    ForeignSignal,
+
+    /// The fabric has no room for another multicast endpoint. Unicast still works.
+    #[error(
+        "multicast resources have run out ({detail}); close a multicast endpoint, or use unicast"
+    )]
+    #[non_exhaustive]
+    MulticastExhausted {
+        /// The call that said so.
+        detail: String,
+    },
+
+    /// The window or team has been closed, or the endpoint lost its memory in a failed rebind.
+    #[error("its window or team has been closed, or its endpoint failed to rebind")]
+    Closed,
+
+    /// Another rank's part of a collective failed. The team is still usable.
+    #[error("rank {rank} failed: {message}")]
+    #[non_exhaustive]
+    Rank {
+        /// The lowest rank that failed.
+        rank: usize,
+        /// Its error.
+        message: String,
+        /// Whether that is retryable.
+        retryable: bool,
+    },
+
+    /// The ranks called different collectives, or gave different sizes. The team is poisoned.
+    #[error("this rank is at {ours}, and rank {rank} is at {theirs}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// This rank's call.
+        ours: String,
+        /// The lowest rank that differs.
+        rank: usize,
+        /// Its call.
+        theirs: String,
+    },
+
+    /// The bootstrap failed, as when a rank is dead or late. The team is poisoned.
+    #[error("the ranks did not meet for {collective}: {cause}")]
+    #[non_exhaustive]
+    Bootstrap {
+        /// The call.
+        collective: String,
+        /// `TimedOut` if the deadline passed.
+        kind: std::io::ErrorKind,
+        /// What the bootstrap said.
+        cause: String,
+    },
+
+    /// An earlier collective left the ranks out of step.
+    #[error("the team is poisoned, so make a new one: {cause}")]
+    #[non_exhaustive]
+    Poisoned {
+        /// The earlier error.
+        cause: String,
+    },
+
+    /// A wait for a signal reached its deadline. Transfers queued behind it did nothing, and those
+    /// of the late peer may still arrive.
+    #[error(
+        "a stream of GPU {device} waited {deadline:?} for a signal, and its later transfers were \
+         skipped; a peer is late or dead, and `set_deadline` allows it longer"
+    )]
+    #[non_exhaustive]
+    Timeout {
+        /// The GPU that waited.
+        device: usize,
+        /// The stream's deadline.
+        deadline: Duration,
+        /// Whether all of the stream's work since the last wait is harmless to repeat.
+        repeatable: bool,
+    },
+
+    /// One's own kernel asked the device header for something that it refused.
+    #[error("a kernel on GPU {device} {problem}, and the stream's later transfers were skipped")]
+    #[non_exhaustive]
+    Refused {
+        /// The GPU that ran it.
+        device: usize,
+        /// What it did.
+        problem: &'static str,
     },
 
     /// The fabric reported an error. Transfers queued behind this one on its stream did nothing.
@@ -336,7 +452,7 @@ pub enum ErrorKind {
 
     /// What was waited for comes from a stream whose failed transfer is still unreported.
     #[error(
-        "the fabric failed a {operation} from GPU {device} on a stream that this depends on, so \
+        "a {operation} from GPU {device} failed on a stream that this depends on, so \
          the results are in doubt; synchronize that stream to take its error"
     )]
     #[non_exhaustive]

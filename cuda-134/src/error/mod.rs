@@ -50,12 +50,16 @@ impl Error {
     /// Whether the same work may succeed later, and is harmless to repeat.
     ///
     /// After a failed transfer, the work is all that its stream was given since it was last waited
-    /// for. That is never retryable if it holds a reduction, which may have been applied.
+    /// for. That is never retryable if it holds a reduction, a signal or a kernel of one's own,
+    /// which may have been applied.
     pub fn is_retryable(&self) -> bool {
         match *self.0 {
             ErrorKind::Driver { code, .. } => code.is_retryable(),
             ErrorKind::NotReady { .. } => true,
-            ErrorKind::Transfer { repeatable, .. } => repeatable,
+            ErrorKind::Transfer { repeatable, .. } | ErrorKind::Timeout { repeatable, .. } => {
+                repeatable
+            }
+            ErrorKind::Rank { retryable, .. } => retryable,
             _ => false,
         }
     }
@@ -117,4 +121,29 @@ impl From<LoadError> for Error {
         let detail = error.to_string();
         ErrorKind::Load { failure, detail }.into()
     }
+}
+
+#[inline]
+pub(crate) fn check_lengths(
+    operation: Operation,
+    source_len: usize,
+    destination_len: usize,
+) -> Result<()> {
+    if source_len == destination_len {
+        return Ok(());
+    }
+    Err(ErrorKind::LengthMismatch {
+        operation,
+        source_len,
+        destination_len,
+    }
+    .into())
+}
+
+#[inline]
+pub(crate) fn check_index(what: &'static str, index: usize, count: usize) -> Result<()> {
+    if index < count {
+        return Ok(());
+    }
+    Err(ErrorKind::NoSuchIndex { what, index, count }.into())
 }

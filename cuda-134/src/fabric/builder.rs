@@ -2,26 +2,24 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytemuck::Pod;
-use cuda_sys_134::{
-    CUlogicalEndpointFlag, CUlogicalEndpointProp, CUlogicalEndpointProp_u,
-    CUlogicalEndpointProp_u_unicast, CUlogicalEndpointType,
-};
 
+use super::backing::{Backing, Share};
+use super::bindable::{Bindable, Part};
 use super::endpoint::Endpoint;
-use super::id::{DEFAULT_DEADLINE, FABRIC_HANDLE, Id, blame_imex};
-use super::layout::{DEFAULT_SIGNALS, Layout, common_multiple};
-use super::owner::Owner;
+use super::id::{Id, blame_imex, refuses_sharing};
+use super::ids::{IdChoice, IdRange};
+use super::layout::DEFAULT_SIGNALS;
+use super::limits::{self, EndpointLimits, FABRIC, require_fabric};
+use super::owner::{Owner, check_part};
 use super::peer::Transport;
-use crate::device::{Capabilities, Device};
+use crate::device::Device;
 use crate::error::{Code, Error, ErrorKind, Result};
 use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
-use crate::stream::{Resource, Tracked};
-
-const FABRIC: &str = "Compute Fabric Transport";
+use crate::stream::DEFAULT_DEADLINE;
 
 /// The options of an [`Endpoint`], from [`Endpoint::builder`].
 ///
@@ -45,13 +43,10 @@ pub struct EndpointBuilder<T: Pod> {
     transport: Option<Transport>,
     shareable: Option<bool>,
     domain: Option<usize>,
+    signals: u32,
+    id: IdChoice,
+    parts: Vec<Part>,
     _element: PhantomData<fn(T) -> T>,
-}
-
-/// An endpoint's id, if it has one, and its memory.
-struct Backing {
-    id: Option<Id>,
-    memory: Mapping,
 }
 
 impl<T: Pod> EndpointBuilder<T> {
@@ -63,6 +58,9 @@ impl<T: Pod> EndpointBuilder<T> {
             transport: None,
             shareable: None,
             domain: None,
+            signals: DEFAULT_SIGNALS,
+            id: None,
+            parts: Vec::new(),
             _element: PhantomData,
         }
     }
@@ -87,13 +85,33 @@ impl<T: Pod> EndpointBuilder<T> {
         self
     }
 
-    /// Places its memory in this locality domain.
+    /// Places the memory that it allocates in this locality domain.
     pub fn locality_domain(mut self, index: usize) -> Self {
         self.domain = Some(index);
         self
     }
 
-    /// Makes the endpoint. When this returns it is bound and zeroed, so any peer may use it.
+    /// How many signals it has. The default is 64.
+    pub fn signals(mut self, count: u32) -> Self {
+        self.signals = count;
+        self
+    }
+
+    /// Gives it id `index` of `range`, and not one of its own.
+    pub fn id(mut self, range: &IdRange, index: u32) -> Self {
+        self.id = Some((range.clone(), index));
+        self
+    }
+
+    /// Binds `memory`, with its contents, after any given before. Together they must hold exactly
+    /// the endpoint's elements, and each must be a multiple of [`EndpointLimits::alignment`].
+    pub fn memory(mut self, memory: &Bindable<T>) -> Self {
+        self.parts.push(memory.part.clone());
+        self
+    }
+
+    /// Makes the endpoint. When this returns it is bound, and its own memory is zeroed, so any
+    /// peer may use it.
     pub fn build(self) -> Result<Endpoint<T>> {
         self.domain
             .map_or(Ok(()), |domain| self.device.check_domain(domain))?;
@@ -116,7 +134,7 @@ impl<T: Pod> EndpointBuilder<T> {
             },
             Err(error) => error,
         };
-        if self.transport == Some(Transport::Fabric) {
+        if self.transport == Some(Transport::Fabric) || self.id.is_some() {
             return Err(no_fabric);
         }
         self.attempt(Err(no_fabric), Some(not_shareable))
@@ -135,6 +153,13 @@ impl<T: Pod> EndpointBuilder<T> {
     }
 
     fn allow_sharing(&self) -> Result<()> {
+        if let Some(error) = self
+            .parts
+            .iter()
+            .find_map(|part| part.not_shareable.clone())
+        {
+            return Err(error);
+        }
         let reason = if self.shareable == Some(false) {
             "the endpoint was built with `shareable(false)`".to_owned()
         } else if !self.device.capabilities().shareable_endpoints() {
@@ -150,45 +175,51 @@ impl<T: Pod> EndpointBuilder<T> {
     fn attempt(&self, fabric: Result<()>, not_shareable: Option<Error>) -> Result<Endpoint<T>> {
         let device = &self.device;
         let shareable = not_shareable.is_none();
-        let mut properties = fabric.is_ok().then(|| properties(device, shareable));
+        let mut properties = fabric.is_ok().then(|| limits::unicast(device, shareable));
         let domain = self.domain.and_then(|domain| device.localized(domain));
         let placement = Placement { domain, shareable };
-        let granularity = Mapping::granularity(device, placement)?;
-        let layout = self.layout(properties.as_ref(), granularity)?;
-        let size = layout.size as usize;
-        let chunks = [Chunk { size, placement }];
+        let limits = EndpointLimits::query(device, properties.as_ref(), placement)?;
+        let layout = limits.layout::<T>(self.len, self.signals)?;
+        let (size, given) = (layout.size as usize, self.check_parts(limits)?);
 
+        // The signals, and the elements too unless the caller has brought memory for them.
+        let own = (size > given).then_some(Chunk {
+            size: size - given,
+            placement,
+        });
+        let existing: Vec<_> = self
+            .parts
+            .iter()
+            .map(|part| Arc::clone(&part.allocation))
+            .collect();
         let heap = device.heap()?;
-        let mut backing = Backing {
-            id: None,
-            memory: heap.with_room(device, size, || Mapping::new(device, &chunks, granularity))?,
-        };
-        let mut raw_id = 0;
-        if let Some(properties) = &mut properties {
-            properties.size = layout.size;
-            let id = backing.id.insert(Id::create(device, properties)?);
-            id.wait_until_ready(self.deadline)?;
-            // SAFETY: it is ready, it and the memory have this size, and `Backing` tears it down.
-            unsafe { id.bind(device, &backing.memory, layout.size) }?;
-            raw_id = id.raw();
-        }
+        let allocate = || Mapping::allocate(device, &existing, own.as_slice(), limits.alignment());
+        let mapping = heap.with_room(device, size - given, allocate)?;
+        let address = mapping.address();
 
-        let region = Region {
-            address: backing.memory.address(),
-            kind: if fabric.is_ok() {
-                Kind::Bound
-            } else {
-                Kind::Device
-            },
-            tracked: Tracked::new(device.driver(), backing),
-            device: device.clone(),
-        };
-        heap.prepare(&region, size)?;
+        let id = properties.as_mut().map(|properties| {
+            properties.size = layout.size;
+            let id = Id::create(device, &self.id, properties)?;
+            id.wait_until_ready(self.deadline).map(|()| id)
+        });
+        let mut backing = Backing::new(id.transpose()?);
+        // SAFETY: the id is ready, and it and the mapping are of this GPU.
+        unsafe { backing.attach(device, mapping) }?;
+        let id = backing.id.as_ref().map_or(0, Id::raw);
+
+        let backing = Arc::new(Mutex::new(backing));
+        // The caller's memory may be bound to other endpoints too.
+        let fenced = fabric.is_ok() || (given != 0 && device.capabilities().fabric());
+        let kind = if fenced { Kind::Bound } else { Kind::Device };
+        let region = Region::new(device, address, kind, Share::of(&backing));
+        heap.prepare(&region, given..size)?;
         Ok(Endpoint {
             owner: Arc::new(Owner {
                 region,
+                backing: Arc::downgrade(&backing),
                 layout,
-                id: fabric.map(|()| raw_id),
+                parts: self.parts.len(),
+                id: fabric.map(|()| id),
                 forced: self.transport,
                 not_shareable,
                 export: Default::default(),
@@ -198,100 +229,27 @@ impl<T: Pod> EndpointBuilder<T> {
         })
     }
 
-    fn layout(
-        &self,
-        properties: Option<&CUlogicalEndpointProp>,
-        granularity: usize,
-    ) -> Result<Layout> {
-        let (mut alignment, mut limit) = (1, isize::MAX as u64);
-        if let Some(properties) = properties {
-            let context = self.device.context()?;
-            let cuda = context.primary.enter()?;
-            // SAFETY: the pointers are to live values.
-            unsafe { cuda.cuLogicalEndpointGetLimits(&mut alignment, &mut limit, properties) }?;
-        }
-
-        let (len, element_size) = (self.len as u64, size_of::<T>() as u64);
-        let bytes = Layout::needed(len, element_size, DEFAULT_SIGNALS)
-            .checked_next_multiple_of(common_multiple(alignment, granularity as u64))
-            .unwrap_or(u128::MAX);
-        if bytes > u128::from(limit) {
-            return Err(ErrorKind::TooLarge {
-                what: "an endpoint",
-                len: self.len,
-                bytes,
-                limit,
+    /// Gives the bytes that the caller has brought. The layout has shown that the length is sane.
+    fn check_parts(&self, limits: EndpointLimits) -> Result<usize> {
+        let (alignment, needed) = (limits.alignment(), self.len * size_of::<T>());
+        self.parts
+            .iter()
+            .try_for_each(|part| check_part(&self.device, part))?;
+        let given = self.parts.iter().map(|part| part.bytes).sum();
+        let ragged = self
+            .parts
+            .iter()
+            .find(|part| part.bytes == 0 || part.bytes % alignment != 0);
+        let problem = match ragged {
+            Some(Part { bytes, .. }) => {
+                format!("it has {bytes} bytes, which is no positive multiple of {alignment}")
             }
-            .into());
-        }
-        Ok(Layout {
-            len,
-            element_size,
-            signals: DEFAULT_SIGNALS,
-            size: bytes as u64,
-        })
-    }
-}
-
-/// All but the size, which depends on the limits that these decide.
-fn properties(device: &Device, shareable: bool) -> CUlogicalEndpointProp {
-    let counted = CUlogicalEndpointFlag::CU_LOGICAL_ENDPOINT_FLAG_COUNTED_OPS;
-    CUlogicalEndpointProp {
-        type_: CUlogicalEndpointType::CU_LOGICAL_ENDPOINT_TYPE_UNICAST,
-        u: CUlogicalEndpointProp_u {
-            unicast: CUlogicalEndpointProp_u_unicast {
-                device: device.raw(),
-            },
-        },
-        size: 0,
-        ipcHandleTypes: if shareable { FABRIC_HANDLE.0 } else { 0 },
-        flags: if device.capabilities().counted_operations() {
-            counted.0
-        } else {
-            0
-        },
-    }
-}
-
-pub(super) fn require_fabric(device: &Device) -> Result<()> {
-    if device.capabilities().fabric() {
-        return Ok(());
-    }
-    device
-        .driver()
-        .require(FABRIC, Capabilities::FABRIC_SINCE)?;
-    let reason =
-        format!("{device} has no logical endpoints, which need Blackwell or later on NVLink");
-    Err(ErrorKind::Unsupported {
-        feature: FABRIC,
-        reason,
-    }
-    .into())
-}
-
-/// Whether a private endpoint may work where a shareable one failed so. Only shareable memory
-/// involves the IMEX daemon, so a sick daemon must not stop a program of one process.
-fn refuses_sharing(error: &Error) -> bool {
-    let sick_daemon = matches!(
-        *error.kind(),
-        ErrorKind::Driver { function: "cuMemCreate", code } if code.is_retryable() || code == Code::ILLEGAL_STATE
-    );
-    sick_daemon || error.is(Code::NOT_PERMITTED) || error.is(Code::NOT_SUPPORTED)
-}
-
-impl Resource for Backing {
-    fn close(&mut self) -> Result<()> {
-        let torn_down = match &mut self.id {
-            Some(id) => id.tear_down(Some(&mut self.memory)),
-            None => Ok(()),
+            None if given == needed || self.parts.is_empty() => return Ok(given),
+            None => {
+                format!("it has {given} bytes in all, and the endpoint's elements have {needed}")
+            }
         };
-        torn_down.and(self.memory.close())
-    }
-}
-
-impl Drop for Backing {
-    fn drop(&mut self) {
-        let _ = self.close();
+        Err(ErrorKind::Binding { problem }.into())
     }
 }
 
@@ -304,6 +262,7 @@ impl<T: Pod> fmt::Debug for EndpointBuilder<T> {
             .field("transport", &self.transport)
             .field("shareable", &self.shareable)
             .field("domain", &self.domain)
-            .finish()
+            .field("signals", &self.signals)
+            .finish_non_exhaustive()
     }
 }

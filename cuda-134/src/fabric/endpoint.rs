@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::bindable::Bindable;
 use super::builder::EndpointBuilder;
 use super::owner::Owner;
+use super::signal::LocalSignal;
 use super::ticket::Ticket;
 use crate::device::Device;
-use crate::error::{ErrorKind, Result};
-use crate::memory::DeviceSlice;
+use crate::error::Result;
+use crate::memory::{DeviceSlice, unshare};
 
 /// An array on one GPU that other GPUs put to, get from and reduce into.
 ///
@@ -35,7 +37,7 @@ use crate::memory::DeviceSlice;
 /// ```
 #[doc(alias = "cuLogicalEndpointCreate", alias = "cuLogicalEndpointBindMem")]
 pub struct Endpoint<T: Pod> {
-    pub(super) owner: Arc<Owner>,
+    pub(crate) owner: Arc<Owner>,
     pub(super) _element: PhantomData<fn(T) -> T>,
 }
 
@@ -72,14 +74,35 @@ impl<T: Pod> Endpoint<T> {
         DeviceSlice::new(&self.owner.region, self.len())
     }
 
+    /// One of its signals, to wait on.
+    #[inline]
+    pub fn signal(&self, index: u32) -> Result<LocalSignal<'_>> {
+        LocalSignal::new(&self.owner.region, &self.owner.layout, index)
+    }
+
+    /// Its logical endpoint's id in this process, if it has one.
+    pub fn id(&self) -> Option<u32> {
+        self.owner.id.as_ref().ok().copied()
+    }
+
+    /// Puts `memory` in the place of the buffer that was given `index`th to
+    /// [`EndpointBuilder::memory`], of the same size. Connections, imports and signals carry on.
+    ///
+    /// It waits for this process's work on the endpoint. Importers must have stopped, as they
+    /// promise. If the driver fails half-way, the endpoint takes no more work.
+    #[doc(alias = "cuLogicalEndpointUnbind")]
+    pub fn rebind(&self, index: usize, memory: &Bindable<T>) -> Result<()> {
+        self.owner.rebind(index, &memory.part)
+    }
+
     /// What another process needs for [`Peer::import`](crate::Peer::import).
     ///
     /// A ticket does not keep the endpoint alive.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NoImex`] without an IMEX channel, and
-    /// [`ErrorKind::Unsupported`] without the fabric.
+    /// [`ErrorKind::NoImex`](crate::ErrorKind::NoImex) without an IMEX channel, and
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) without the fabric.
     #[doc(alias = "cuLogicalEndpointExport")]
     pub fn ticket(&self) -> Result<Ticket> {
         self.owner.ticket()
@@ -90,17 +113,11 @@ impl<T: Pod> Endpoint<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::StillConnected`] while a connection lives.
-    /// The connections keep working.
+    /// [`ErrorKind::StillInUse`](crate::ErrorKind::StillInUse) while a connection or a batch holds
+    /// it. Those keep working.
     #[doc(alias = "cuLogicalEndpointDestroy")]
     pub fn close(self) -> Result<()> {
-        match Arc::try_unwrap(self.owner) {
-            Ok(owner) => owner.region.tracked.close(),
-            Err(shared) => Err(ErrorKind::StillConnected {
-                connections: Arc::strong_count(&shared) - 1,
-            }
-            .into()),
-        }
+        unshare(self.owner)?.region.close()
     }
 }
 
@@ -109,7 +126,7 @@ impl<T: Pod> fmt::Debug for Endpoint<T> {
         f.debug_struct("Endpoint")
             .field("device", self.device())
             .field("len", &self.len())
-            .field("id", &self.owner.id.as_ref().ok())
+            .field("id", &self.id())
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
-//! The life of one logical endpoint id: reserved, associated, ready, bound, and back again.
+//! The life of an id that names an endpoint: associated, ready, bound, and back again.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cuda_sys_134::{
@@ -8,74 +7,90 @@ use cuda_sys_134::{
     CUlogicalEndpointProp,
 };
 
-use crate::context::{Owned, Scope};
+use super::ids::{Claim, IdChoice};
+use crate::context::Owned;
 use crate::device::Device;
 use crate::driver::Backoff;
 use crate::error::{Code, Error, ErrorKind, Result};
-use crate::memory::Mapping;
+use crate::memory::{Mapping, Physical};
 use crate::stream::Resource;
-
-/// How long a wait on a peer or on the fabric lasts unless it is set.
-pub(super) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) const FABRIC_HANDLE: CUlogicalEndpointIpcHandleType =
     CUlogicalEndpointIpcHandleType::CU_LOGICAL_ENDPOINT_IPC_HANDLE_TYPE_FABRIC;
 
-/// An id that names an endpoint.
+/// An id, a GPU, an offset and a size.
+type Binding = (u32, CUdevice, u64, u64);
+
 pub(super) struct Id {
-    binding: Option<Owned<(u32, CUdevice, u64)>>,
+    bindings: Vec<Owned<Binding>>,
     association: Owned<u32>,
-    reservation: Owned<u32>,
+    claim: Claim,
 }
 
 impl Id {
-    pub(super) fn create(device: &Device, properties: &CUlogicalEndpointProp) -> Result<Self> {
+    pub(super) fn create(
+        device: &Device,
+        choice: &IdChoice,
+        properties: &CUlogicalEndpointProp,
+    ) -> Result<Self> {
         // SAFETY: the id is reserved and unused, and the properties are a live value.
-        Self::associate(device, |cuda, id| unsafe {
+        Self::associate(device, choice, |cuda, id| unsafe {
             Ok(cuda.cuLogicalEndpointCreate(id, properties)?)
         })
     }
 
     /// # Safety
     ///
-    /// `handle` was exported from an endpoint that is still alive.
-    pub(super) unsafe fn import(device: &Device, handle: [u8; 64]) -> Result<Self> {
+    /// `handle` was exported by another process, from an endpoint that is still alive.
+    pub(super) unsafe fn import(
+        device: &Device,
+        choice: &IdChoice,
+        handle: [u8; 64],
+    ) -> Result<Self> {
         let handle = CUlogicalEndpointFabricHandle { data: handle };
-        Self::associate(device, |cuda, id| {
+        Self::associate(device, choice, |cuda, id| {
             // SAFETY: the id is reserved and unused, and the caller vouches for the handle.
             unsafe { cuda.cuLogicalEndpointImport(id, (&raw const handle).cast(), FABRIC_HANDLE) }
                 .map_err(|error| blame_imex(error.into()))
         })
     }
 
-    fn associate(device: &Device, associate: impl Fn(&Api, u32) -> Result<()>) -> Result<Self> {
+    fn associate(
+        device: &Device,
+        choice: &IdChoice,
+        associate: impl Fn(&Api, u32) -> Result<()>,
+    ) -> Result<Self> {
+        let (primary, claim) = (&device.context()?.primary, Claim::new(device, choice)?);
         let reaper = device.driver().reaper();
-        reaper.with_room(|| Ok(()), || Self::reserve_for(device, &associate))
-    }
-
-    fn reserve_for(device: &Device, associate: impl Fn(&Api, u32) -> Result<()>) -> Result<Self> {
-        let primary: &Arc<Scope> = &device.context()?.primary;
-        let cuda = primary.enter()?;
-        let mut id = 0;
-        // SAFETY: the pointer is to a live integer, and `close` releases the id only when it names
-        // nothing.
-        let reservation = unsafe {
-            cuda.cuLogicalEndpointIdReserve(&mut id, 1)?;
-            Owned::new(primary, id, |cuda, id| {
-                cuda.cuLogicalEndpointIdRelease(id, 1)
-            })
-        };
-        associate(&cuda, id)?;
+        reaper.with_room(|| Ok(()), || associate(&*primary.enter()?, claim.id))?;
         Ok(Self {
-            binding: None,
+            bindings: Vec::new(),
             // SAFETY: the id is associated, and is dropped only when no work uses it.
-            association: unsafe { Owned::new(primary, id, Api::cuLogicalEndpointDestroy) },
-            reservation,
+            association: unsafe { Owned::new(primary, claim.id, Api::cuLogicalEndpointDestroy) },
+            claim,
         })
     }
 
     pub(super) fn raw(&self) -> u32 {
-        self.association.raw()
+        self.claim.id
+    }
+
+    pub(super) fn export(&self) -> Result<[u8; 64]> {
+        let mut handle = CUlogicalEndpointFabricHandle::default();
+        let cuda = self.association.scope().enter()?;
+        // SAFETY: the id is associated, and the handle has the type asked for.
+        unsafe {
+            cuda.cuLogicalEndpointExport((&raw mut handle).cast(), self.raw(), FABRIC_HANDLE)
+        }
+        .map_err(|error| blame_imex(error.into()))?;
+        Ok(handle.data)
+    }
+
+    /// Makes `device`, of the same driver, a member of a multicast endpoint.
+    pub(super) fn add_device(&self, device: &Device) -> Result<()> {
+        let cuda = self.association.scope().enter()?;
+        // SAFETY: the id is associated.
+        Ok(unsafe { cuda.cuLogicalEndpointAddDevice(self.raw(), device.raw()) }?)
     }
 
     /// Polls until the driver has built the endpoint. It is asked at least once.
@@ -99,54 +114,69 @@ impl Id {
 
     /// # Safety
     ///
-    /// The endpoint is ready, and `device` owns it. `memory` has `size` bytes, and is freed only
-    /// after [`tear_down`](Self::tear_down) has been given it.
+    /// The endpoint is ready, and `device` owns it or is a member. `memory` is freed only after it
+    /// has been unbound, or after [`tear_down`](Self::tear_down) has been given its mapping.
     pub(super) unsafe fn bind(
         &mut self,
         device: &Device,
-        memory: &Mapping,
-        size: u64,
+        offset: u64,
+        memory: &Physical,
     ) -> Result<()> {
         let primary = self.association.scope();
-        let (id, device) = (self.raw(), device.raw());
+        let (id, device, size) = (self.raw(), device.raw(), memory.size as u64);
         // SAFETY: the caller vouches for the bind, and the unbind covers exactly the same range.
-        self.binding = Some(unsafe {
+        self.bindings.push(unsafe {
             primary.enter()?.cuLogicalEndpointBindMem(
                 id,
                 device,
-                0,
+                offset,
                 memory.handle(),
                 0,
                 size,
                 0,
             )?;
-            Owned::new(primary, (id, device, size), |cuda, (id, device, size)| {
-                cuda.cuLogicalEndpointUnbind(id, device, 0, size)
-            })
+            Owned::new(
+                primary,
+                (id, device, offset, size),
+                |cuda, (id, device, offset, size)| {
+                    cuda.cuLogicalEndpointUnbind(id, device, offset, size)
+                },
+            )
         });
         Ok(())
     }
 
-    /// Unbinds, destroys and releases, and then frees `memory`. Each step that an earlier failure
-    /// would make undefined is skipped, and its object leaked.
-    pub(super) fn tear_down(&mut self, memory: Option<&mut Mapping>) -> Result<()> {
-        let unbound = self.binding.as_mut().map_or(Ok(()), Owned::close);
+    /// # Safety
+    ///
+    /// No work anywhere uses the binding of a unicast endpoint that starts at `offset`.
+    pub(super) unsafe fn unbind(&mut self, offset: u64) -> Result<()> {
+        self.bindings
+            .extract_if(.., |binding| binding.raw().2 == offset)
+            .try_for_each(|mut binding| binding.close())
+    }
+
+    /// Unbinds, destroys and releases. If the destroy fails, the id and `memory` are leaked, since
+    /// releasing the one or freeing the other could be undefined.
+    pub(super) fn tear_down(&mut self, memory: &mut [Mapping]) -> Result<()> {
+        let unbound = self
+            .bindings
+            .iter_mut()
+            .map(Owned::close)
+            .fold(Ok(()), Result::and);
         // Destroying unbinds too, so it makes up for a failed unbind.
-        if let Err(error) = self.association.close() {
-            self.reservation.leak();
-            if let (Err(_), Some(memory)) = (&unbound, memory) {
-                memory.leak();
-            }
-            return unbound.and(Err(error));
+        let destroyed = self.association.close();
+        if destroyed.is_err() {
+            self.claim.leak();
+            memory.iter_mut().for_each(Mapping::leak);
         }
-        unbound.and(self.reservation.close())
+        unbound.and(destroyed).and(self.claim.close())
     }
 }
 
 /// An import: it has no memory of its own.
 impl Resource for Id {
     fn close(&mut self) -> Result<()> {
-        self.tear_down(None)
+        self.tear_down(&mut [])
     }
 }
 
@@ -164,4 +194,14 @@ pub(super) fn blame_imex(error: Error) -> Error {
         }
         _ => error,
     }
+}
+
+/// Whether something private may work where its shareable form failed so. Only shareable memory
+/// involves the IMEX daemon, so a sick daemon must not stop a program of one process.
+pub(super) fn refuses_sharing(error: &Error) -> bool {
+    let sick_daemon = matches!(
+        *error.kind(),
+        ErrorKind::Driver { function: "cuMemCreate", code } if code.is_retryable() || code == Code::ILLEGAL_STATE
+    );
+    sick_daemon || error.is(Code::NOT_PERMITTED) || error.is(Code::NOT_SUPPORTED)
 }

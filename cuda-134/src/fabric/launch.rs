@@ -1,69 +1,102 @@
-//! Checks one transfer, and turns it into one launch.
+//! Checks one transfer, and turns it into a kernel's argument.
 
-use super::peer::{Link, Route};
-use super::plan::{Cut, Limits, Schedule};
+use super::link::{Link, Route};
+use super::plan::{Cut, Limits, Schedule, Shares};
 use super::reduction::private::Encoding;
-use crate::context::Builtin;
+use crate::context::{Builtin, Shape};
+use crate::device::Device;
 use crate::error::{Error, ErrorKind, Operation, Result};
 use crate::memory::{Region, check_disjoint};
-use crate::stream::{StatusView, Stream};
+use crate::stream::Stream;
+
+/// The `kind` of a write that is no reduction.
+const REPLACE: u8 = 0xff;
 
 #[derive(Clone, Copy)]
 pub(super) enum Action {
     Put,
     Get,
     Reduce(Encoding),
-}
-
-impl Action {
-    #[inline]
-    pub(super) fn operation(self) -> Operation {
-        match self {
-            Self::Put => Operation::Put,
-            Self::Get => Operation::Get,
-            Self::Reduce(_) => Operation::Reduce,
-        }
-    }
+    Pull(Encoding),
 }
 
 /// A transfer with its element type gone. Both ranges are within their operands.
 pub(super) struct Request<'a> {
     pub(super) action: Action,
-    pub(super) local: &'a Region,
+    /// None for a signal alone, which is a put of nothing.
+    pub(super) local: Option<&'a Region>,
     pub(super) address: u64,
     pub(super) remote: &'a Link,
     pub(super) offset: u64,
     pub(super) bytes: usize,
+    /// The offset of a slot to raise afterwards.
+    pub(super) signal: Option<u64>,
+}
+
+/// A transfer that has passed its checks, as plain numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Checked {
+    action: Action,
+    route: Route,
+    source: u64,
+    destination: u64,
+    pub(super) bytes: u64,
+    signal: Option<u64>,
+    can_count: bool,
+    acquire: bool,
+    release: bool,
 }
 
 /// The kernels' argument: `Transfer` in `transfer.cuh`, which describes the fields.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct Transfer {
+pub(super) struct Transfer {
     source: u64,
     destination: u64,
     body: u64,
     identity: u64,
-    status: StatusView,
+    signal: u64,
     endpoint: u32,
     chunk: u32,
+    first_share: u32,
+    share: u32,
     head: u8,
     tail: u8,
     issuers: u8,
-    reduction: u8,
-    acquire: bool,
-    release: bool,
-    _padding: [u8; 2],
+    edges: u8,
+    kind: u8,
+    route: u8,
+    signalling: u8,
+    get: u8,
+    acquire: u8,
+    release: u8,
+    pub(super) block: u8,
+    blocks: u8,
+    _padding: [u8; 4],
 }
 
-const _: () = assert!(size_of::<Transfer>() == 64);
+plain_data!(Transfer, 5 * 8 + 4 * 4 + 12 + 4);
 
 impl Request<'_> {
     #[inline]
-    fn check(&self, stream: &Stream) -> Result<()> {
-        let operation = self.action.operation();
-        self.local.check_reach(operation, stream.device())?;
-        stream.device().check_same(operation, &self.remote.device)?;
-        if let Some(far) = self.remote.region() {
+    fn operation(&self) -> Operation {
+        match self.action {
+            Action::Put if self.local.is_none() => Operation::Signal,
+            Action::Put => Operation::Put,
+            Action::Get => Operation::Get,
+            Action::Reduce(_) => Operation::Reduce,
+            Action::Pull(_) => Operation::PullReduce,
+        }
+    }
+
+    /// Checks it for a stream of `device`. There is no result if there is nothing to do.
+    #[inline]
+    pub(super) fn check(&self, device: &Device) -> Result<Option<Checked>> {
+        let (operation, route, far) = (self.operation(), self.remote.route, self.remote.region());
+        self.local
+            .map_or(Ok(()), |local| local.check_reach(operation, device))?;
+        device.check_same(operation, &self.remote.device)?;
+        if let Some(far) = far {
             check_disjoint(
                 operation,
                 self.address,
@@ -71,99 +104,140 @@ impl Request<'_> {
                 self.bytes,
             )?;
         }
-        match (self.action, self.remote.route) {
-            (Action::Reduce(_), Route::Mapped { atomics: false, .. }) => Err(no_atomics(stream)),
-            _ => Ok(()),
+        let adds = self.signal.is_some() || matches!(self.action, Action::Reduce(_));
+        if adds && !route.has_atomics() {
+            return Err(no_atomics(device));
         }
+
+        // Only the sides that go by pointer need the fences that pointers need.
+        let near_fenced = self.local.is_some_and(Region::fenced);
+        let far_fenced = route.id().is_none() && far.is_some_and(Region::fenced);
+        let (source, destination, release) = match self.action {
+            Action::Get | Action::Pull(_) => (route.at(self.offset), self.address, near_fenced),
+            Action::Put | Action::Reduce(_) => (self.address, route.at(self.offset), far_fenced),
+        };
+        Ok((self.bytes != 0 || self.signal.is_some()).then(|| Checked {
+            action: if self.bytes == 0 {
+                Action::Put
+            } else {
+                self.action
+            },
+            route,
+            source,
+            destination,
+            bytes: self.bytes as u64,
+            signal: self.signal.map(|offset| route.at(offset)),
+            can_count: self.remote.counted,
+            acquire: near_fenced || far_fenced,
+            release,
+        }))
     }
 
     /// Queues it: one driver call, under the stream's lock alone.
     pub(super) fn launch(&self, stream: &Stream) -> Result<()> {
-        self.check(stream)?;
-        if self.bytes == 0 {
+        let Some(checked) = self.check(stream.device())? else {
             return Ok(());
-        }
-
-        // Only the side that goes by pointer needs the fences that pointers need.
-        let (endpoint, far, far_fenced) = match self.remote.route {
-            Route::Fabric { id } => (Some(id), self.offset, false),
-            Route::Mapped { address, .. } => {
-                let fenced = self.remote.region().is_some_and(|far| far.fenced());
-                (None, address + self.offset, fenced)
-            }
         };
-        let (source, destination, release) = match self.action {
-            Action::Get => (far, self.address, self.local.fenced()),
-            Action::Put | Action::Reduce(_) => (self.address, far, far_fenced),
-        };
-        let cut = Cut::new(source, destination, self.bytes as u64);
-        let kernel = kernel(self.action, endpoint.is_some(), cut.shifted);
         let queue = stream.queue();
-        let limits = Limits {
-            multiprocessors: queue.scope().multiprocessors,
-            shared_bytes: queue.context.kernels.shared_limit,
+        let kernels = &queue.context.kernels;
+        let (transfer, shape) = checked.plan(Limits::new(
+            queue.scope().multiprocessors,
+            kernels.shared_limit,
+        ));
+        let kernel = match checked.action {
+            Action::Pull(encoding) => kernels.pull(encoding.code)?,
+            _ => kernels.get(checked.kernel())?,
         };
-        let schedule = match kernel {
-            Builtin::PointerReduce => Schedule::threads(self.bytes as u64, limits),
-            _ => Schedule::pipeline(cut, limits),
-        };
-        let (reduction, identity) = match self.action {
-            // A float's partial block can only be padding, where any value will do.
-            Action::Reduce(encoding) => (encoding.code, encoding.identity.unwrap_or(0)),
-            Action::Put | Action::Get => (0, 0),
-        };
-
-        queue.enqueue([&self.local.tracked, self.remote.tracked()], |turn| {
-            if let Action::Reduce(_) = self.action {
+        let near = self.local.map(|local| &*local.tracked);
+        queue.enqueue(near.into_iter().chain([&**self.remote.tracked()]), |turn| {
+            if !checked.is_repeatable() {
                 turn.mark_unrepeatable();
             }
-            let transfer = Transfer {
-                source,
-                destination,
-                body: cut.body,
-                identity,
-                status: turn.status(),
-                endpoint: endpoint.unwrap_or(0),
-                chunk: schedule.chunk,
-                head: cut.head,
-                tail: cut.tail,
-                issuers: schedule.issuers,
-                reduction,
-                acquire: self.local.fenced() || far_fenced,
-                release,
-                _padding: [0; 2],
-            };
-            // SAFETY: both ranges are in bounds, disjoint and reachable from this GPU, and the
-            // queue keeps both operands. The partial blocks that a kernel touches are within the
-            // endpoint, whose size is a multiple of 16.
-            unsafe { turn.launch(kernel, schedule.shape, &transfer) }
+            // SAFETY: both ranges are in bounds and reachable from this GPU, and the queue keeps
+            // both operands. The partial blocks that a kernel touches are within the endpoint,
+            // whose size is a multiple of 16.
+            unsafe { turn.launch(kernel, shape, &transfer) }
         })
     }
 }
 
-#[inline]
-fn kernel(action: Action, fabric: bool, shifted: bool) -> Builtin {
-    match (fabric, action, shifted) {
-        (true, Action::Put, false) => Builtin::Put,
-        (true, Action::Put, true) => Builtin::PutShifted,
-        (true, Action::Get, false) => Builtin::Get,
-        (true, Action::Get, true) => Builtin::GetShifted,
-        (true, Action::Reduce(_), false) => Builtin::Reduce,
-        (true, Action::Reduce(_), true) => Builtin::ReduceShifted,
-        (false, Action::Reduce(_), _) => Builtin::PointerReduce,
-        (false, Action::Put | Action::Get, false) => Builtin::Copy,
-        (false, Action::Put | Action::Get, true) => Builtin::CopyShifted,
+impl Checked {
+    #[inline]
+    pub(super) fn is_repeatable(&self) -> bool {
+        self.signal.is_none() && !matches!(self.action, Action::Reduce(_))
+    }
+
+    #[inline]
+    fn cut(&self) -> Cut {
+        Cut::new(self.source, self.destination, self.bytes)
+    }
+
+    #[inline]
+    pub(super) fn plan(&self, limits: Limits) -> (Transfer, Shape) {
+        let cut = self.cut();
+        let schedule = match (self.action, self.route) {
+            (Action::Pull(_), _) => Schedule::pull(self.bytes, limits),
+            (Action::Reduce(_), Route::Pointer { .. }) => Schedule::threads(self.bytes, limits),
+            _ => Schedule::pipeline(cut, limits),
+        };
+        let shares = self
+            .signal
+            .map(|_| Shares::new(cut, schedule, self.can_count));
+        let (kind, identity) = match self.action {
+            // A float's partial block can only be padding, where any value will do.
+            Action::Reduce(encoding) => (encoding.code, encoding.identity.unwrap_or(0)),
+            Action::Put | Action::Get | Action::Pull(_) => (REPLACE, 0),
+        };
+        let transfer = Transfer {
+            source: self.source,
+            destination: self.destination,
+            body: cut.body,
+            identity,
+            signal: self.signal.unwrap_or(0),
+            endpoint: self.route.id().unwrap_or(0),
+            chunk: schedule.chunk,
+            first_share: shares.map_or(0, |shares| shares.first),
+            share: shares.map_or(0, |shares| shares.other),
+            head: cut.head,
+            tail: cut.tail,
+            issuers: schedule.issuers,
+            edges: schedule.edges.into(),
+            kind,
+            route: self.route.code(),
+            signalling: shares.map_or(0, |shares| if shares.counted { 2 } else { 1 }),
+            get: matches!(self.action, Action::Get).into(),
+            acquire: self.acquire.into(),
+            release: self.release.into(),
+            block: 0,
+            blocks: schedule.shape.blocks as u8,
+            _padding: [0; 4],
+        };
+        (transfer, schedule.shape)
+    }
+
+    #[inline]
+    fn kernel(&self) -> Builtin {
+        match (self.route.id().is_some(), self.action, self.cut().shifted) {
+            (true, Action::Put, false) => Builtin::Put,
+            (true, Action::Put, true) => Builtin::PutShifted,
+            (true, Action::Reduce(_), false) => Builtin::Reduce,
+            (true, Action::Reduce(_), true) => Builtin::ReduceShifted,
+            (true, _, false) => Builtin::Get,
+            (true, _, true) => Builtin::GetShifted,
+            (false, Action::Reduce(_), _) => Builtin::PointerReduce,
+            (false, _, false) => Builtin::Copy,
+            (false, _, true) => Builtin::CopyShifted,
+        }
     }
 }
 
 #[cold]
-fn no_atomics(stream: &Stream) -> Error {
+fn no_atomics(device: &Device) -> Error {
     ErrorKind::Unsupported {
-        feature: "a reduction over the mapped transport",
+        feature: "a reduction or a signal over the mapped transport",
         reason: format!(
-            "the link from {} to the endpoint has no native atomics; put the data, and reduce it \
-             on the owner",
-            stream.device()
+            "the link from {device} to the endpoint has no native atomics; put the data, order the \
+             streams with an event, and reduce on the owner"
         ),
     }
     .into()

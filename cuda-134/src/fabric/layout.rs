@@ -1,16 +1,18 @@
 //! Where things are in an endpoint: the elements at offset 0, padding, and then the signal slots.
 
+use crate::error::{Result, check_index};
+
 /// A counted operation's counter must be aligned to this, so each signal slot is this long.
 const SIGNAL_SPACING: u64 = 256;
 
-/// The signal slots that an endpoint has.
-pub(super) const DEFAULT_SIGNALS: u32 = 64;
+/// The signal slots that an endpoint has unless it is told otherwise.
+pub(crate) const DEFAULT_SIGNALS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Layout {
-    pub(super) len: u64,
+pub(crate) struct Layout {
+    pub(crate) len: u64,
     pub(super) element_size: u64,
-    pub(super) signals: u32,
+    pub(crate) signals: u32,
     /// The whole endpoint, in bytes.
     pub(super) size: u64,
 }
@@ -22,6 +24,18 @@ impl Layout {
         let data = u128::from(len) * u128::from(element_size);
         data.next_multiple_of(SIGNAL_SPACING.into())
             + u128::from(signals) * u128::from(SIGNAL_SPACING)
+    }
+
+    #[inline]
+    pub(crate) fn signals_start(&self) -> u64 {
+        (self.len * self.element_size).next_multiple_of(SIGNAL_SPACING)
+    }
+
+    /// The offset of a slot.
+    #[inline]
+    pub(super) fn signal(&self, index: u32) -> Result<u64> {
+        check_index("signal", index as usize, self.signals as usize)?;
+        Ok(self.signals_start() + u64::from(index) * SIGNAL_SPACING)
     }
 
     pub(super) fn fits(&self) -> bool {

@@ -3,15 +3,15 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::owner::Owner;
+use super::link::Link;
+use super::signal::Signal;
 use crate::device::Device;
 use crate::error::Result;
-use crate::memory::{Region, Span, sealed};
-use crate::stream::Tracked;
+use crate::memory::Span;
+pub(crate) use private::{Far, Reach};
 
 /// How a connection moves data. The same calls work over both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,65 +32,42 @@ impl fmt::Display for Transport {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Route {
-    Fabric { id: u32 },
-    Mapped { address: u64, atomics: bool },
-}
+mod private {
+    use bytemuck::Pod;
 
-#[derive(Clone)]
-pub(super) struct Link {
-    pub(super) route: Route,
-    /// The endpoint's elements.
-    pub(super) len: usize,
-    pub(super) holds: Holds,
-    pub(super) device: Device,
-}
+    /// A range of an endpoint of either kind. No user can open it, and so get from a multicast one.
+    #[derive(Debug)]
+    pub struct Far<'a, T: Pod>(pub(crate) super::PeerSlice<'a, T>);
 
-#[derive(Clone)]
-pub(super) enum Holds {
-    /// An endpoint of this process.
-    Owner(Arc<Owner>),
-    /// An id for another's.
-    Import(Arc<Tracked>),
-}
-
-impl Link {
-    /// The endpoint's memory, if it is in this process.
-    #[inline]
-    pub(super) fn region(&self) -> Option<&Region> {
-        match &self.holds {
-            Holds::Owner(owner) => Some(&owner.region),
-            Holds::Import(_) => None,
-        }
-    }
-
-    #[inline]
-    pub(super) fn tracked(&self) -> &Tracked {
-        match &self.holds {
-            Holds::Owner(owner) => &owner.region.tracked,
-            Holds::Import(tracked) => tracked,
-        }
+    pub trait Reach<T: Pod> {
+        fn far(&self) -> Far<'_, T>;
     }
 }
 
-/// The far side of a put, get or reduce: a [`Peer`], a [`PeerSlice`], or a reference to one. The
-/// trait is sealed.
+/// The destination of a put or a reduction: a [`Remote`] or a [`Replicated`](crate::Replicated)
+/// operand. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a connection to an endpoint that holds `{T}`",
-    note = "pass a `Peer<{T}>` from `Endpoint::connect`, or a slice of one"
+    note = "pass a `Peer<{T}>` from `Endpoint::connect`, a `Multicast<{T}>`, or a slice of one"
 )]
-pub trait Remote<T: Pod>: sealed::Sealed {
-    /// All of it.
-    fn as_peer_slice(&self) -> PeerSlice<'_, T>;
-}
+pub trait Target<T: Pod>: Reach<T> {}
 
-impl<T: Pod, R: Remote<T> + ?Sized> Remote<T> for &R {
+/// The source of a get: a [`Peer`], a [`PeerSlice`], or a reference to one. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a connection to a unicast endpoint that holds `{T}`",
+    note = "pass a `Peer<{T}>` or a slice of one; a multicast endpoint has `pull_reduce` instead"
+)]
+pub trait Remote<T: Pod>: Target<T> {}
+
+impl<T: Pod, R: Reach<T> + ?Sized> Reach<T> for &R {
     #[inline]
-    fn as_peer_slice(&self) -> PeerSlice<'_, T> {
-        (**self).as_peer_slice()
+    fn far(&self) -> Far<'_, T> {
+        (**self).far()
     }
 }
+
+impl<T: Pod, R: Target<T> + ?Sized> Target<T> for &R {}
+impl<T: Pod, R: Remote<T> + ?Sized> Remote<T> for &R {}
 
 /// A connection from one GPU to an endpoint, from [`Endpoint::connect`](crate::Endpoint::connect)
 /// or [`Peer::import`]. Clones are cheap.
@@ -125,7 +102,7 @@ impl<T: Pod> Peer<T> {
 
     /// How many elements the endpoint has.
     pub fn len(&self) -> usize {
-        self.link.len
+        self.link.layout.len as usize
     }
 
     /// Whether it has none.
@@ -140,42 +117,43 @@ impl<T: Pod> Peer<T> {
 
     /// The transport in use.
     pub fn transport(&self) -> Transport {
-        match self.link.route {
-            Route::Fabric { .. } => Transport::Fabric,
-            Route::Mapped { .. } => Transport::Mapped,
-        }
+        self.far().0.transport()
+    }
+
+    /// The endpoint's id in this process, over the fabric.
+    pub fn id(&self) -> Option<u32> {
+        self.link.route.id()
+    }
+
+    /// One of the endpoint's signals, to raise.
+    #[inline]
+    pub fn signal(&self, index: u32) -> Result<Signal<'_>> {
+        Signal::new(&self.link, index)
     }
 
     /// A part of the endpoint, or [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange).
     #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<PeerSlice<'_, T>> {
-        self.as_peer_slice().part("an endpoint", range)
+        self.far().0.part("an endpoint", range)
     }
 
     /// Waits for this process's work on the endpoint, and gives up the connection. If nothing else
     /// holds the endpoint or the import, it is torn down, and an error in that is returned.
     pub fn close(self) -> Result<()> {
         let waited = self.link.tracked().wait();
-        let last = match self.link.holds {
-            Holds::Owner(owner) => Arc::into_inner(owner).map(|owner| owner.region.tracked),
-            Holds::Import(tracked) => Arc::into_inner(tracked),
-        };
-        waited.and(last.map_or(Ok(()), Tracked::close))
+        waited.and(self.link.close())
     }
 }
 
-impl<T: Pod> sealed::Sealed for Peer<T> {}
-
-impl<T: Pod> Remote<T> for Peer<T> {
+impl<T: Pod> Reach<T> for Peer<T> {
     #[inline]
-    fn as_peer_slice(&self) -> PeerSlice<'_, T> {
-        PeerSlice {
-            link: &self.link,
-            span: Span::whole(self.link.len),
-            _element: PhantomData,
-        }
+    fn far(&self) -> Far<'_, T> {
+        Far(PeerSlice::whole(&self.link))
     }
 }
+
+impl<T: Pod> Target<T> for Peer<T> {}
+impl<T: Pod> Remote<T> for Peer<T> {}
 
 impl<T: Pod> fmt::Debug for Peer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -187,7 +165,7 @@ impl<T: Pod> fmt::Debug for Peer<T> {
     }
 }
 
-/// A range of a [`Peer`].
+/// A range of a [`Peer`], or of one rank's part of a [`Window`](crate::Window).
 #[derive(Clone, Copy)]
 pub struct PeerSlice<'a, T: Pod> {
     pub(super) link: &'a Link,
@@ -195,7 +173,32 @@ pub struct PeerSlice<'a, T: Pod> {
     _element: PhantomData<fn(T) -> T>,
 }
 
-impl<T: Pod> PeerSlice<'_, T> {
+impl<'a, T: Pod> PeerSlice<'a, T> {
+    #[inline]
+    pub(crate) fn whole(link: &'a Link) -> Self {
+        Self {
+            link,
+            span: Span::whole(link.layout.len as usize),
+            _element: PhantomData,
+        }
+    }
+
+    /// The transport in use.
+    pub fn transport(&self) -> Transport {
+        self.id().map_or(Transport::Mapped, |_| Transport::Fabric)
+    }
+
+    /// The endpoint's id in this process, over the fabric.
+    pub fn id(&self) -> Option<u32> {
+        self.link.route.id()
+    }
+
+    /// One of the endpoint's signals, to raise.
+    #[inline]
+    pub fn signal(&self, index: u32) -> Result<Signal<'a>> {
+        Signal::new(self.link, index)
+    }
+
     /// How many elements it has.
     #[inline]
     pub fn len(&self) -> usize {
@@ -219,7 +222,7 @@ impl<T: Pod> PeerSlice<'_, T> {
     }
 
     #[inline]
-    fn part(&self, what: &'static str, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub(super) fn part(&self, what: &'static str, range: impl RangeBounds<usize>) -> Result<Self> {
         Ok(Self {
             span: self.span.slice(what, range)?,
             ..*self
@@ -227,14 +230,15 @@ impl<T: Pod> PeerSlice<'_, T> {
     }
 }
 
-impl<T: Pod> sealed::Sealed for PeerSlice<'_, T> {}
-
-impl<T: Pod> Remote<T> for PeerSlice<'_, T> {
+impl<T: Pod> Reach<T> for PeerSlice<'_, T> {
     #[inline]
-    fn as_peer_slice(&self) -> PeerSlice<'_, T> {
-        *self
+    fn far(&self) -> Far<'_, T> {
+        Far(*self)
     }
 }
+
+impl<T: Pod> Target<T> for PeerSlice<'_, T> {}
+impl<T: Pod> Remote<T> for PeerSlice<'_, T> {}
 
 impl<T: Pod> fmt::Debug for PeerSlice<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

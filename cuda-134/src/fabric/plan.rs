@@ -7,11 +7,15 @@ use crate::context::Shape;
 /// Bulk and fabric operations move whole, aligned blocks of this many bytes.
 const BLOCK: u64 = 16;
 
-// These four are as in `pipeline.cuh` and `pointer.cuh`.
+// These are as in the kernels.
 const WARP: u32 = 32;
 const MAX_ISSUERS: u32 = 4;
 const STAGE_SLACK: u32 = 128;
 const REDUCE_THREADS: u32 = 512;
+pub(super) const PIPELINE_THREADS: u32 = (MAX_ISSUERS + 1) * WARP;
+const PULL_WARPS: u32 = 4;
+const PULL_CHUNK: u32 = 8192;
+pub(super) const SIGNAL_UNIT: u32 = 1 << 20;
 
 /// The SMs that one transfer takes at most. The rest stay free for compute.
 const MAX_BLOCKS: u32 = 32;
@@ -57,8 +61,24 @@ impl Cut {
 /// What a GPU allows a transfer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
-    pub(super) multiprocessors: u32,
-    pub(super) shared_bytes: u32,
+    blocks: u32,
+    shared_bytes: u32,
+}
+
+impl Limits {
+    #[inline]
+    pub(super) fn new(multiprocessors: u32, shared_bytes: u32) -> Self {
+        Self {
+            blocks: multiprocessors.clamp(1, MAX_BLOCKS),
+            shared_bytes,
+        }
+    }
+
+    /// For a transfer of `bytes` in a batch of `total`.
+    pub(super) fn share(self, bytes: u64, total: u128) -> Self {
+        let blocks = (u128::from(self.blocks) * u128::from(bytes)).div_ceil(total.max(1));
+        Self::new(blocks as u32, self.shared_bytes)
+    }
 }
 
 /// How a body is dealt out: chunk `i` goes to issuer `i % (blocks * issuers)`.
@@ -68,12 +88,58 @@ pub(super) struct Schedule {
     /// In each block.
     pub(super) issuers: u8,
     pub(super) chunk: u32,
+    /// Whether one more warp moves head and tail or, with no bytes at all, only signals.
+    pub(super) edges: bool,
+}
+
+/// How a signal's unit is divided, so that it is whole only when all the data has landed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shares {
+    /// Whether the data adds its own bytes.
+    pub(super) counted: bool,
+    pub(super) first: u32,
+    pub(super) other: u32,
+}
+
+impl Shares {
+    #[inline]
+    pub(super) fn new(cut: Cut, schedule: Schedule, can_count: bool) -> Self {
+        if can_count && !schedule.edges && cut.body < SIGNAL_UNIT.into() {
+            return Self {
+                counted: true,
+                first: SIGNAL_UNIT - cut.body as u32,
+                other: 0,
+            };
+        }
+        let Schedule {
+            shape,
+            issuers,
+            chunk,
+            edges,
+        } = schedule;
+        let parts = match (issuers, edges) {
+            // Threads alone: a part for each block.
+            (0, false) => shape.blocks,
+            _ => {
+                cut.body
+                    .div_ceil(chunk.max(1).into())
+                    .min((shape.blocks * u32::from(issuers)).into()) as u32
+                    + u32::from(edges)
+            }
+        };
+        let other = SIGNAL_UNIT / parts;
+        Self {
+            counted: false,
+            first: other + SIGNAL_UNIT % parts,
+            other,
+        }
+    }
 }
 
 impl Schedule {
     #[inline]
     pub(super) fn pipeline(cut: Cut, limits: Limits) -> Self {
-        let max_blocks = limits.multiprocessors.clamp(1, MAX_BLOCKS);
+        let max_blocks = limits.blocks;
         let (blocks, issuers, chunk, stages) = if cut.body <= MIN_CHUNK.into() {
             (1, u32::from(cut.body != 0), cut.body as u32, 1)
         } else {
@@ -90,30 +156,42 @@ impl Schedule {
             let stages = if chunks > blocks * issuers { 2 } else { 1 };
             (blocks as u32, issuers as u32, chunk, stages)
         };
-        let edge_warps = u32::from(cut.head != 0 || cut.tail != 0);
+        let edges = cut.head != 0 || cut.tail != 0 || cut.body == 0;
         Self {
             shape: Shape {
                 blocks,
-                threads: (issuers + edge_warps) * WARP,
+                threads: (issuers + u32::from(edges)) * WARP,
                 shared_bytes: stages * issuers * (chunk + STAGE_SLACK),
             },
             issuers: issuers as u8,
             chunk,
+            edges,
         }
     }
 
     /// A reduction by pointer uses threads alone, with at least 16 bytes for each.
     #[inline]
     pub(super) fn threads(bytes: u64, limits: Limits) -> Self {
-        let blocks = bytes.div_ceil(u64::from(REDUCE_THREADS) * BLOCK);
+        Self::plain(bytes, REDUCE_THREADS * BLOCK as u32, REDUCE_THREADS, limits)
+    }
+
+    #[inline]
+    pub(super) fn pull(bytes: u64, limits: Limits) -> Self {
+        Self::plain(bytes, PULL_WARPS * PULL_CHUNK, PULL_WARPS * WARP, limits)
+    }
+
+    #[inline]
+    fn plain(bytes: u64, per_block: u32, threads: u32, limits: Limits) -> Self {
+        let blocks = bytes.div_ceil(per_block.into()).min(limits.blocks.into()) as u32;
         Self {
             shape: Shape {
-                blocks: blocks.min(limits.multiprocessors.clamp(1, MAX_BLOCKS).into()) as u32,
-                threads: REDUCE_THREADS,
+                blocks,
+                threads,
                 shared_bytes: 0,
             },
             issuers: 0,
             chunk: 0,
+            edges: false,
         }
     }
 }
@@ -182,15 +260,13 @@ mod tests {
     #[test]
     fn every_schedule_fits_its_gpu_and_has_a_second_stage_when_it_needs_one() {
         for (multiprocessors, shared_bytes) in [(1, 47 << 10), (8, 98 << 10), (152, 226 << 10)] {
-            let limits = Limits {
-                multiprocessors,
-                shared_bytes,
-            };
+            let limits = Limits::new(multiprocessors, shared_bytes);
             for body in (4..44).flat_map(|bit| [1_u64 << bit, (1 << bit) + 16, 3 << bit]) {
                 let Schedule {
                     shape,
                     issuers,
                     chunk,
+                    ..
                 } = Schedule::pipeline(Cut::new(0, 0, body), limits);
                 let first_round = u64::from(shape.blocks * u32::from(issuers)) * u64::from(chunk);
                 let stages = if first_round < body { 2 } else { 1 };
@@ -207,10 +283,7 @@ mod tests {
 
     #[test]
     fn a_large_transfer_keeps_three_mebibytes_in_flight_on_32_sms() {
-        let limits = Limits {
-            multiprocessors: 152,
-            shared_bytes: 226 << 10,
-        };
+        let limits = Limits::new(152, 226 << 10);
         let schedule = Schedule::pipeline(Cut::new(0, 0, 64 << 20), limits);
         assert_eq!(schedule.shape.blocks, 32);
         assert_eq!(32 * u32::from(schedule.issuers) * schedule.chunk, 3 << 20);

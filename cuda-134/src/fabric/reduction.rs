@@ -1,5 +1,7 @@
 //! The operations and types that the fabric can reduce. No other pair compiles.
 
+use std::ffi::CString;
+
 use bytemuck::Pod;
 
 /// An operation that can be applied to elements of type `T`. The trait is sealed.
@@ -18,11 +20,36 @@ use bytemuck::Pod;
 )]
 pub trait Reduction<T: Pod>: private::Encoded<T> + Copy {}
 
+/// An operation that can be pulled from a multicast endpoint of `T`: every [`Reduction`] but the sum
+/// of `f64`. The trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "the fabric has no `{Self}` pull-reduction of `{T}`",
+    note = "it has all that `reduce` has, but for the Sum of f64"
+)]
+pub trait PullReduction<T: Pod>: Reduction<T> {}
+
+/// The code and the name of each kernel of `pull.cu`.
+pub(super) fn pull_kernels() -> impl Iterator<Item = (u8, CString)> {
+    const OPS: [&str; 6] = ["Sum", "Min", "Max", "BitAnd", "BitOr", "BitXor"];
+    const TYPES: [&str; 7] = ["U32", "S32", "U64", "S64", "F16", "Bf16", "F32"];
+    let pairs = (0..OPS.len()).flat_map(|op| (0..TYPES.len()).map(move |kind| (op, kind)));
+    pairs
+        .filter(|&(op, kind)| match (OPS[op], TYPES[kind]) {
+            (_, "U32" | "U64") => true,
+            ("Sum", kind) => !kind.starts_with('S'),
+            (op, kind) => matches!(op, "Min" | "Max") && kind != "F32",
+        })
+        .filter_map(|(op, kind)| {
+            let name = CString::new(format!("pull_{}_{}", OPS[op], TYPES[kind]));
+            Some(((op * 8 + kind) as u8, name.ok()?))
+        })
+}
+
 pub(super) mod private {
     /// What the kernels need to know of a reduction.
     #[derive(Clone, Copy, Debug)]
     pub struct Encoding {
-        /// `reduction(op, type)` of `transfer.cuh`.
+        /// `reduction(op, type)` of `operations.cuh`.
         pub(in crate::fabric) code: u8,
         /// Eight bytes of elements that change nothing. Floats have no such value: adding -0 can
         /// flush a subnormal or change a NaN.
@@ -58,7 +85,7 @@ pub struct BitOr;
 #[derive(Clone, Copy, Debug)]
 pub struct BitXor;
 
-/// As in `transfer.cuh`.
+/// As in `views.cuh`.
 enum Op {
     Sum,
     Min,
@@ -68,7 +95,7 @@ enum Op {
     BitXor,
 }
 
-/// As in `transfer.cuh`.
+/// As in `operations.cuh`.
 enum Type {
     U32 = 0,
     S32 = 1,
@@ -84,6 +111,10 @@ enum Type {
 
 macro_rules! reduction {
     ($op:ident, $element:ty, $wire:ident, $identity:expr) => {
+        reduction!(push only: $op, $element, $wire, $identity);
+        impl PullReduction<$element> for $op {}
+    };
+    (push only: $op:ident, $element:ty, $wire:ident, $identity:expr) => {
         impl Reduction<$element> for $op {}
 
         impl private::Encoded<$element> for $op {
@@ -131,7 +162,7 @@ integer!(i32, S32, U32);
 integer!(u64, U64, U64);
 integer!(i64, S64, U64);
 reduction!(Sum, f32, F32, None);
-reduction!(Sum, f64, F64, None);
+reduction!(push only: Sum, f64, F64, None);
 
 #[cfg(feature = "half")]
 const _: () = {

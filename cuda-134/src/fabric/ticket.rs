@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::layout::Layout;
-use crate::device::{Clique, Uuid};
+use crate::device::{Membership, Uuid};
 use crate::error::{ErrorKind, Result, TicketFault};
 
 const SIGNATURE: [u8; 6] = *b"CU134T";
@@ -32,7 +32,7 @@ pub struct Ticket {
     pub(super) layout: Layout,
     pub(super) counted: bool,
     pub(super) owner: Uuid,
-    pub(super) clique: Clique,
+    pub(super) clique: Membership,
     pub(super) handle: [u8; 64],
 }
 
@@ -59,11 +59,7 @@ impl Ticket {
 
     /// The bytes to send.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let (membership, cluster, clique) = match self.clique {
-            Clique::Unknown => (0, [0; 16], 0),
-            Clique::None => (1, [0; 16], 0),
-            Clique::Member { cluster, id } => (2, cluster.0, id),
-        };
+        let [membership, clique @ ..] = self.clique.to_bytes();
         let mut bytes = [
             &SIGNATURE[..],
             &VERSION.to_le_bytes(),
@@ -73,8 +69,7 @@ impl Ticket {
             &self.layout.element_size.to_le_bytes(),
             &self.layout.size.to_le_bytes(),
             &self.owner.0,
-            &cluster,
-            &clique.to_le_bytes(),
+            &clique,
             &self.handle,
         ]
         .concat();
@@ -114,8 +109,8 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
         size: u64::from_le_bytes(reader.take()?),
     };
     let owner = Uuid(reader.take()?);
-    let cluster = Uuid(reader.take()?);
-    let id = u32::from_le_bytes(reader.take()?);
+    let mut clique = [membership; Membership::BYTES];
+    clique[1..].copy_from_slice(&reader.take::<{ Membership::BYTES - 1 }>()?);
     let handle = reader.take()?;
     let stored = u32::from_le_bytes(reader.take()?);
     if !reader.rest.is_empty() {
@@ -127,11 +122,8 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     }
 
     let impossible = |field| Err(TicketFault::Field { field });
-    let clique = match membership {
-        0 => Clique::Unknown,
-        1 => Clique::None,
-        2 => Clique::Member { cluster, id },
-        _ => return impossible("clique"),
+    let Some(clique) = Membership::from_bytes(clique) else {
+        return impossible("clique");
     };
     if kind != UNICAST {
         return impossible("kind");
@@ -190,7 +182,7 @@ mod tests {
             },
             counted: true,
             owner: Uuid([0xaa; 16]),
-            clique: Clique::Member {
+            clique: Membership::Member {
                 cluster: Uuid([0xbb; 16]),
                 id: 7,
             },
@@ -216,7 +208,7 @@ mod tests {
 
     #[test]
     fn each_state_of_the_clique_survives() {
-        for clique in [Clique::Unknown, Clique::None] {
+        for clique in [Membership::Unknown, Membership::None] {
             let ticket = Ticket { clique, ..ticket() };
             assert_eq!(decode(&ticket.to_bytes()), Ok(ticket));
         }

@@ -2,34 +2,30 @@
 
 use bytemuck::Pod;
 
-use super::launch::{Action, Request};
-use super::peer::{PeerSlice, Remote};
-use super::plan::nearest_whole_blocks;
+use super::launch::Request;
+use super::peer::{Remote, Target};
 use super::reduction::Reduction;
-use crate::error::{ErrorKind, Operation, Result};
-use crate::memory::{DeviceSlice, Local, check_lengths};
+use crate::error::Result;
+use crate::memory::Local;
 use crate::stream::Stream;
 
 impl Stream {
-    /// Queues a copy of `source` into an endpoint. The data has landed when the stream passes it.
+    /// Queues a copy of `source` into an endpoint, or into every replica of a multicast one. The data
+    /// has landed when the stream passes it.
     ///
     /// The two have the same length, which like their alignment may be anything. No byte outside
     /// `destination` changes. Every operand is checked before anything is queued.
     #[doc(alias = "fabric.try_put")]
     #[inline]
-    pub fn put<T: Pod>(&self, source: impl Local<T>, destination: impl Remote<T>) -> Result<()> {
-        let (source, destination) = (source.as_slice(), destination.as_peer_slice());
-        check_lengths(Operation::Put, source.len(), destination.len())?;
-        request(Action::Put, source, destination).launch(self)
+    pub fn put<T: Pod>(&self, source: impl Local<T>, destination: impl Target<T>) -> Result<()> {
+        Request::put(source.as_slice(), destination.far().0)?.launch(self)
     }
 
     /// Queues a copy from an endpoint into `destination`. The rules are those of [`put`](Self::put).
     #[doc(alias = "fabric.try_get")]
     #[inline]
     pub fn get<T: Pod>(&self, source: impl Remote<T>, destination: impl Local<T>) -> Result<()> {
-        let (source, destination) = (source.as_peer_slice(), destination.as_slice());
-        check_lengths(Operation::Get, source.len(), destination.len())?;
-        request(Action::Get, destination, source).launch(self)
+        Request::get(source.far().0, destination.as_slice())?.launch(self)
     }
 
     /// Queues combining each element of `source` into the matching element of an endpoint.
@@ -38,7 +34,7 @@ impl Stream {
     /// [`Reduction`] lists the operations and types.
     ///
     /// Integers may have any range. For floats, `destination` starts on a 16-byte boundary of the
-    /// endpoint, and ends on one or at the endpoint's end; otherwise [`ErrorKind::PartialBlock`]
+    /// endpoint, and ends on one or at the endpoint's end; otherwise [`ErrorKind::PartialBlock`](crate::ErrorKind::PartialBlock)
     /// gives the nearest ranges that do.
     ///
     /// ```
@@ -61,38 +57,8 @@ impl Stream {
         &self,
         _operation: R,
         source: impl Local<T>,
-        destination: impl Remote<T>,
+        destination: impl Target<T>,
     ) -> Result<()> {
-        let (source, destination) = (source.as_slice(), destination.as_peer_slice());
-        check_lengths(Operation::Reduce, source.len(), destination.len())?;
-        if R::ENCODING.identity.is_none() {
-            let range = destination.span.start..destination.span.start + destination.len();
-            let nearest = nearest_whole_blocks(range.clone(), destination.link.len, size_of::<T>());
-            if let Some([inner, outer]) = nearest {
-                return Err(ErrorKind::PartialBlock {
-                    range,
-                    inner,
-                    outer,
-                }
-                .into());
-            }
-        }
-        request(Action::Reduce(R::ENCODING), source, destination).launch(self)
-    }
-}
-
-#[inline]
-fn request<'a, T: Pod>(
-    action: Action,
-    local: DeviceSlice<'a, T>,
-    remote: PeerSlice<'a, T>,
-) -> Request<'a> {
-    Request {
-        action,
-        local: local.region,
-        address: local.address(),
-        remote: remote.link,
-        offset: remote.span.offset::<T>(),
-        bytes: local.bytes(),
+        Request::reduce(R::ENCODING, source.as_slice(), destination.far().0)?.launch(self)
     }
 }

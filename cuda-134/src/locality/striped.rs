@@ -11,7 +11,6 @@ use crate::memory::{
     size_of_elements,
 };
 use crate::module::{Argument, Lower, Lowered};
-use crate::stream::Tracked;
 
 /// A [`DeviceBuffer`] whose first part is in domain 0, its next in domain 1, and so on, behind one
 /// range of addresses. A kernel on one domain can so read across the boundary.
@@ -58,14 +57,11 @@ impl Device {
             })
             .collect();
         let heap = self.heap()?;
-        let mapping = heap.with_room(self, bytes, || Mapping::new(self, &chunks, granularity))?;
-        let region = Region {
-            address: mapping.address(),
-            kind: Kind::Device,
-            tracked: Tracked::new(self.driver(), mapping),
-            device: self.clone(),
-        };
-        heap.prepare(&region, bytes)?;
+        let mapping = heap.with_room(self, bytes, || {
+            Mapping::allocate(self, &[], &chunks, granularity)
+        })?;
+        let region = Region::new(self, mapping.address(), Kind::Device, mapping);
+        heap.prepare(&region, 0..bytes)?;
 
         // An element belongs to the stripe in which it starts.
         let element = |offset: usize| match offset {

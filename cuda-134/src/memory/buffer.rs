@@ -61,7 +61,7 @@ impl<T: Pod> DeviceBuffer<T> {
         } else {
             0
         };
-        heap.prepare(&region, zeroed)?;
+        heap.prepare(&region, 0..zeroed)?;
         Ok(Self::over(region, len))
     }
 
@@ -102,7 +102,7 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// Waits for the work that uses it and frees it, returning the error that a drop would hide.
     pub fn close(self) -> Result<()> {
-        self.region.tracked.close()
+        self.region.close()
     }
 }
 

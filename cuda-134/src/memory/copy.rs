@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::{Contents, DeviceBuffer, DeviceSlice, Local, check_disjoint, check_lengths};
-use crate::error::{ErrorKind, Operation, Result};
+use super::{Contents, DeviceBuffer, DeviceSlice, Local, check_disjoint};
+use crate::error::{ErrorKind, Operation, Result, check_lengths};
 use crate::stream::{Queue, Stream, Turn};
 
 impl Stream {
@@ -77,7 +77,7 @@ impl Stream {
         if memory.bytes() == 0 {
             return Ok(());
         }
-        let queued = self.queue().enqueue([&memory.region.tracked], |turn| {
+        let queued = self.queue().enqueue([&*memory.region.tracked], |turn| {
             memory.region.before_access(turn)?;
             copy(turn)
         });
@@ -102,7 +102,7 @@ impl Stream {
         }
         let (source, destination) = (source.region, destination.region);
         self.queue()
-            .enqueue([&source.tracked, &destination.tracked], |turn| {
+            .enqueue([&*source.tracked, &*destination.tracked], |turn| {
                 // One fence serves both.
                 if source.fenced() { source } else { destination }.before_access(turn)?;
                 // SAFETY: the ranges are in bounds and disjoint, and the queue keeps both alive.

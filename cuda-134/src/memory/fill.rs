@@ -23,7 +23,7 @@ impl Stream {
             return Ok(());
         }
         let region = destination.region;
-        self.queue().enqueue([&region.tracked], |turn| {
+        self.queue().enqueue([&*region.tracked], |turn| {
             region.before_access(turn)?;
             // SAFETY: the range is whole elements of a region that starts 256-aligned and that the
             // queue keeps alive.

@@ -3,6 +3,7 @@
 //! `cuMemFree` waits for the whole GPU, which a drop must not, and the default pool is shared with
 //! other libraries.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::context::{Owned, Scope};
 use crate::device::{Device, Slot};
 use crate::driver::Timeline;
 use crate::error::{Code, ErrorKind, Result};
-use crate::stream::{Queue, Resource, Tracked};
+use crate::stream::{Queue, Resource};
 
 /// Freed memory up to this size is kept, so that short-lived buffers need no new mappings.
 const KEPT_BYTES: u64 = 64 << 20;
@@ -98,21 +99,21 @@ impl Heap {
             heap: Arc::clone(self),
             address: (bytes != 0).then_some(address),
         };
-        Ok(Region {
-            address,
-            kind: Kind::Device,
-            tracked: Tracked::new(device.driver(), allocation),
-            device: device.clone(),
-        })
+        Ok(Region::new(device, address, Kind::Device, allocation))
     }
 
-    /// Zeroes the first `bytes` of a new region, and waits until any stream may use it.
-    pub(crate) fn prepare(&self, region: &Region, bytes: usize) -> Result<()> {
-        if bytes != 0 {
-            self.queue.enqueue([&region.tracked], |turn| {
+    /// Zeroes these `bytes` of a new region, and waits until any stream may use it.
+    pub(crate) fn prepare(&self, region: &Region, bytes: Range<usize>) -> Result<()> {
+        if !bytes.is_empty() {
+            self.queue.enqueue([&*region.tracked], |turn| {
                 // SAFETY: the range is within the region, which the queue keeps until it is done.
                 turn.call(|cuda, stream| unsafe {
-                    cuda.cuMemsetD8Async(region.address, 0, bytes, stream)
+                    cuda.cuMemsetD8Async(
+                        region.address + bytes.start as u64,
+                        0,
+                        bytes.len(),
+                        stream,
+                    )
                 })?;
                 region.after_writes(turn)
             })?;

@@ -12,7 +12,7 @@ use super::{DeviceSlice, Kind, Local, Region, sealed, size_of_elements};
 use crate::context::Owned;
 use crate::device::Device;
 use crate::error::{Code, ErrorKind, Result};
-use crate::stream::{Resource, Tracked};
+use crate::stream::Resource;
 
 /// An array of unified memory, whose pages move between the host and the GPUs as they are used.
 ///
@@ -88,7 +88,7 @@ impl Device {
                 }
             })
         })?;
-        heap.prepare(&region, bytes)?;
+        heap.prepare(&region, 0..bytes)?;
         Ok(Managed {
             region,
             len,
@@ -153,12 +153,8 @@ fn allocate(
         .transpose()?;
     // An empty buffer still needs an address that a slice may have.
     let start = allocation.as_ref().map_or(1, Owned::raw);
-    Ok(Region {
-        address: start.next_multiple_of(alignment as u64),
-        kind,
-        tracked: Tracked::new(device.driver(), Allocation(allocation)),
-        device: device.clone(),
-    })
+    let address = start.next_multiple_of(alignment as u64);
+    Ok(Region::new(device, address, kind, Allocation(allocation)))
 }
 
 macro_rules! host_buffer {
@@ -197,7 +193,7 @@ macro_rules! host_buffer {
             /// Waits for the work that uses it and frees it, returning the error that a drop would
             /// hide.
             pub fn close(self) -> Result<()> {
-                self.region.tracked.close()
+                self.region.close()
             }
         }
 

@@ -1,12 +1,15 @@
 //! Memory from the virtual memory calls, which alone can be bound, shared or striped.
 
+use std::mem;
+use std::sync::Arc;
+
 use cuda_sys_134::{
     Api, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
     CUmemGenericAllocationHandle, CUmemLocation, CUmemLocation_u_localized, CUmemLocationType,
 };
 
-use crate::context::Owned;
+use crate::context::{Owned, Scope};
 use crate::device::Device;
 use crate::error::{ErrorKind, Result};
 use crate::stream::Resource;
@@ -24,13 +27,61 @@ pub(crate) struct Chunk {
     pub(crate) placement: Placement,
 }
 
+/// Memory with no address of its own. It may be in several mappings.
+pub(crate) struct Physical {
+    handle: Owned<CUmemGenericAllocationHandle>,
+    pub(crate) size: usize,
+}
+
+impl Physical {
+    fn new(device: &Device, chunk: &Chunk) -> Result<Arc<Self>> {
+        let (primary, properties) = (
+            &device.context()?.primary,
+            properties(device, chunk.placement)?,
+        );
+        let mut raw = 0;
+        // SAFETY: the pointers are to live locals, and whatever binds it holds it.
+        let handle = unsafe {
+            primary
+                .enter()?
+                .cuMemCreate(&mut raw, chunk.size, &properties, 0)?;
+            Owned::new(primary, raw, Api::cuMemRelease)
+        };
+        Ok(Arc::new(Self {
+            handle,
+            size: chunk.size,
+        }))
+    }
+
+    pub(crate) fn handle(&self) -> CUmemGenericAllocationHandle {
+        self.handle.raw()
+    }
+
+    /// # Safety
+    ///
+    /// The range is reserved and unmapped, and the result is dropped only when no work uses it.
+    unsafe fn map(&self, primary: &Arc<Scope>, address: u64) -> Result<Owned<Extent>> {
+        // SAFETY: the caller vouches for the range, which is unmapped whole.
+        unsafe {
+            primary
+                .enter()?
+                .cuMemMap(address, self.size, 0, self.handle(), 0)?;
+            Ok(Owned::new(
+                primary,
+                (address, self.size),
+                |cuda, (address, size)| cuda.cuMemUnmap(address, size),
+            ))
+        }
+    }
+}
+
 /// An address and a size.
 type Extent = (u64, usize);
 
 /// Allocations side by side, mapped for their own GPU. The fields are in the order of teardown.
 pub(crate) struct Mapping {
     mapped: Vec<Owned<Extent>>,
-    memory: Vec<Owned<CUmemGenericAllocationHandle>>,
+    memory: Vec<Arc<Physical>>,
     reserved: Owned<Extent>,
 }
 
@@ -47,31 +98,30 @@ impl Mapping {
         Ok(granularity)
     }
 
-    /// Allocates and maps at least one chunk, at a multiple of their largest `granularity`. They hold
-    /// garbage. The caller drops the result only when no work uses it and nothing is bound to it.
-    pub(crate) fn new(device: &Device, chunks: &[Chunk], granularity: usize) -> Result<Self> {
+    /// Maps `existing` and then new `chunks`, at least one in all, at an address that suits their
+    /// largest `granularity`. The new ones hold garbage. The caller drops the result only when no
+    /// work uses it and nothing is bound to it.
+    pub(crate) fn allocate(
+        device: &Device,
+        existing: &[Arc<Physical>],
+        chunks: &[Chunk],
+        granularity: usize,
+    ) -> Result<Self> {
         let primary = &device.context()?.primary;
-        let cuda = primary.enter()?;
-        let size = chunks.iter().map(|chunk| chunk.size).sum();
-        let mut memory = Vec::new();
+        let mut memory = existing.to_vec();
         for chunk in chunks {
-            let mut handle = 0;
-            // SAFETY: the pointers are to live locals, and a handle may be released at any time.
-            memory.push(unsafe {
-                cuda.cuMemCreate(
-                    &mut handle,
-                    chunk.size,
-                    &properties(device, chunk.placement)?,
-                    0,
-                )?;
-                Owned::new(primary, handle, Api::cuMemRelease)
-            });
+            memory.push(Physical::new(device, chunk)?);
         }
+        let size = memory.iter().map(|allocation| allocation.size).sum();
+        // An alignment has to be a power of two.
+        let alignment = 1 << granularity.trailing_zeros();
 
         let mut address = 0;
         // SAFETY: the pointer is to a live integer, and `close` frees the range once it is unmapped.
         let reserved = unsafe {
-            cuda.cuMemAddressReserve(&mut address, size, granularity, 0, 0)?;
+            primary
+                .enter()?
+                .cuMemAddressReserve(&mut address, size, alignment, 0, 0)?;
             Owned::new(primary, (address, size), |cuda, (address, size)| {
                 cuda.cuMemAddressFree(address, size)
             })
@@ -81,15 +131,12 @@ impl Mapping {
             memory,
             reserved,
         };
-        for (chunk, memory) in chunks.iter().zip(&mapping.memory) {
-            // SAFETY: the range is the next free part of the reservation, and is unmapped whole.
-            mapping.mapped.push(unsafe {
-                cuda.cuMemMap(address, chunk.size, 0, memory.raw(), 0)?;
-                Owned::new(primary, (address, chunk.size), |cuda, (address, size)| {
-                    cuda.cuMemUnmap(address, size)
-                })
-            });
-            address += chunk.size as u64;
+        for allocation in &mapping.memory {
+            // SAFETY: the range is the next free part of the reservation.
+            mapping
+                .mapped
+                .push(unsafe { allocation.map(primary, address) }?);
+            address += allocation.size as u64;
         }
         // SAFETY: the whole range has just been mapped.
         unsafe { grant_access(device, mapping.address(), size) }?;
@@ -100,15 +147,32 @@ impl Mapping {
         self.reserved.raw().0
     }
 
-    /// The first chunk's.
-    pub(crate) fn handle(&self) -> CUmemGenericAllocationHandle {
-        self.memory[0].raw()
+    pub(crate) fn allocations(&self) -> &[Arc<Physical>] {
+        &self.memory
+    }
+
+    /// Maps `allocation` in the place of the one at `index`. No GPU has access to it yet.
+    ///
+    /// # Safety
+    ///
+    /// The two have one size. No work uses the old one here, and it is no longer bound.
+    pub(crate) unsafe fn replace(
+        &mut self,
+        index: usize,
+        allocation: &Arc<Physical>,
+    ) -> Result<()> {
+        let (address, _) = self.mapped[index].raw();
+        self.mapped[index].close().inspect_err(|_| self.leak())?;
+        // SAFETY: the range has just been unmapped.
+        self.mapped[index] = unsafe { allocation.map(self.reserved.scope(), address) }?;
+        self.memory[index] = Arc::clone(allocation);
+        Ok(())
     }
 
     /// Gives up on freeing it.
     pub(crate) fn leak(&mut self) {
         self.mapped.iter_mut().for_each(Owned::leak);
-        self.memory.iter_mut().for_each(Owned::leak);
+        mem::forget(self.memory.clone());
         self.reserved.leak();
     }
 }
@@ -120,10 +184,9 @@ impl Resource for Mapping {
             .iter_mut()
             .try_for_each(Owned::close)
             .inspect_err(|_| self.leak())?;
-        let released = self
-            .memory
-            .iter_mut()
-            .map(Owned::close)
+        let last = self.memory.drain(..).filter_map(Arc::into_inner);
+        let released = last
+            .map(|mut allocation| allocation.handle.close())
             .fold(Ok(()), Result::and);
         released.and(self.reserved.close())
     }

@@ -1,16 +1,18 @@
 //! Untyped memory on one GPU, and the arithmetic of ranges within it.
 
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 
 use crate::device::Device;
 use crate::error::{ErrorKind, Operation, Result};
-use crate::stream::{Tracked, Turn};
+use crate::stream::{Resource, Tracked, Turn};
 
 /// Memory that a GPU reaches by pointer.
 pub(crate) struct Region {
     pub(crate) address: u64,
     pub(crate) kind: Kind,
-    pub(crate) tracked: Tracked,
+    /// Shared with the batches that use it.
+    pub(crate) tracked: Arc<Tracked>,
     pub(crate) device: Device,
 }
 
@@ -24,6 +26,20 @@ pub(crate) enum Kind {
 }
 
 impl Region {
+    pub(crate) fn new(device: &Device, address: u64, kind: Kind, resource: impl Resource) -> Self {
+        Self {
+            address,
+            kind,
+            tracked: Arc::new(Tracked::new(device.driver(), resource)),
+            device: device.clone(),
+        }
+    }
+
+    /// Waits for the work that uses it, and frees it.
+    pub(crate) fn close(self) -> Result<()> {
+        unshare(self.tracked)?.close()
+    }
+
     /// Whether pointer accesses need proxy fences.
     #[inline]
     pub(crate) fn fenced(&self) -> bool {
@@ -131,23 +147,6 @@ pub(crate) fn size_of_elements<T>(what: &'static str, len: usize) -> Result<usiz
     Ok(bytes as usize)
 }
 
-#[inline]
-pub(crate) fn check_lengths(
-    operation: Operation,
-    source_len: usize,
-    destination_len: usize,
-) -> Result<()> {
-    if source_len == destination_len {
-        return Ok(());
-    }
-    Err(ErrorKind::LengthMismatch {
-        operation,
-        source_len,
-        destination_len,
-    }
-    .into())
-}
-
 /// Checks that the ranges of `bytes` at two addresses share nothing.
 #[inline]
 pub(crate) fn check_disjoint(operation: Operation, a: u64, b: u64, bytes: usize) -> Result<()> {
@@ -161,4 +160,12 @@ pub(crate) fn check_disjoint(operation: Operation, a: u64, b: u64, bytes: usize)
         distance,
     }
     .into())
+}
+
+/// Takes what is being closed, unless something else still holds it.
+pub(crate) fn unshare<T>(shared: Arc<T>) -> Result<T> {
+    Arc::try_unwrap(shared).map_err(|shared| {
+        let holders = Arc::strong_count(&shared) - 1;
+        ErrorKind::StillInUse { holders }.into()
+    })
 }

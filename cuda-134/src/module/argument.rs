@@ -15,6 +15,9 @@ pub(crate) use private::{Lower, Lowered};
 /// | an integer, a float or a `bool` | the same |
 /// | [`Value`] of any [`Pod`] type | a struct with the same layout |
 /// | `*const T`, `*mut T` | `T*`; the caller keeps it valid |
+/// | [`StreamStatus`] | `cuda_134::Status` |
+/// | a [`Peer`](crate::Peer), a [`Multicast`](crate::Multicast), or a slice of one | `cuda_134::Peer<T>` |
+/// | a [`Signal`](crate::Signal), a [`LocalSignal`](crate::LocalSignal), a [`Window`](crate::Window) | the type of that name in `cuda_134` |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
     note = "pass a buffer, a slice or a number, or wrap a `Pod` struct in `Value`"
@@ -29,10 +32,31 @@ pub trait Arguments: private::LowerAll {}
 #[derive(Clone, Copy, Debug)]
 pub struct Value<T: Pod>(pub T);
 
+/// Passes the status and the deadline of the stream that runs the kernel, which the operations of the
+/// device header need.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamStatus;
+
+impl Argument for StreamStatus {}
+
+impl Lower for StreamStatus {
+    fn lower(&self) -> Lowered<'_> {
+        Lowered {
+            bytes: private::Bytes::Status,
+            region: None,
+            resources: None,
+        }
+    }
+}
+
 pub(super) mod private {
+    use std::sync::Arc;
+
+    use bytemuck::Pod;
+
     use crate::device::Device;
     use crate::memory::Region;
-    use crate::stream::Tracked;
+    use crate::stream::{StatusView, Tracked};
 
     /// An argument, as the driver takes it.
     #[expect(missing_debug_implementations, reason = "no user can name it")]
@@ -40,13 +64,16 @@ pub(super) mod private {
         pub(crate) bytes: Bytes<'a>,
         /// The memory that it points to.
         pub(crate) region: Option<&'a Region>,
-        /// Something else that it names, and the one GPU on which it means anything.
-        pub(crate) resource: Option<(&'a Tracked, &'a Device)>,
+        /// What else it names, and the one GPU on which that means anything.
+        pub(crate) resources: Option<(&'a [Arc<Tracked>], &'a Device)>,
     }
 
     pub(crate) enum Bytes<'a> {
         Borrowed(&'a [u8]),
-        Address(u64),
+        /// Room for the largest view, and the bytes in use.
+        Inline([u64; 6], usize),
+        /// Filled in at the launch, under the stream's lock.
+        Status,
     }
 
     impl<'a> Lowered<'a> {
@@ -54,24 +81,48 @@ pub(super) mod private {
             Self {
                 bytes: Bytes::Borrowed(bytes),
                 region: None,
-                resource: None,
+                resources: None,
             }
         }
 
         pub(crate) fn pointer(address: u64, region: Option<&'a Region>) -> Self {
             Self {
-                bytes: Bytes::Address(address),
+                bytes: inline(&address),
                 region,
-                resource: None,
+                resources: None,
             }
+        }
+
+        pub(crate) fn view(
+            view: &impl Pod,
+            resources: &'a [Arc<Tracked>],
+            device: &'a Device,
+        ) -> Self {
+            Self {
+                bytes: inline(view),
+                region: None,
+                resources: Some((resources, device)),
+            }
+        }
+
+        pub(crate) fn is_status(&self) -> bool {
+            matches!(self.bytes, Bytes::Status)
         }
 
         pub(crate) fn bytes(&self) -> &[u8] {
             match &self.bytes {
                 Bytes::Borrowed(bytes) => bytes,
-                Bytes::Address(address) => bytemuck::bytes_of(address),
+                Bytes::Inline(words, len) => &bytemuck::bytes_of(words)[..*len],
+                Bytes::Status => &[0; size_of::<StatusView>()],
             }
         }
+    }
+
+    fn inline<V: Pod>(value: &V) -> Bytes<'static> {
+        let mut words = [0; 6];
+        bytemuck::bytes_of_mut(&mut words)[..size_of::<V>()]
+            .copy_from_slice(bytemuck::bytes_of(value));
+        Bytes::Inline(words, size_of::<V>())
     }
 
     pub trait Lower {

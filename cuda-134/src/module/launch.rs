@@ -147,7 +147,7 @@ impl Stream {
         pointers: &mut [*const u8],
     ) -> Result<()> {
         let regions = arguments.iter().filter_map(|argument| argument.region);
-        let resources = arguments.iter().filter_map(|argument| argument.resource);
+        let resources = arguments.iter().filter_map(|argument| argument.resources);
         self.device()
             .check_same(Operation::Launch, kernel.device())?;
         for region in regions.clone() {
@@ -168,11 +168,19 @@ impl Stream {
 
         let fenced = regions.clone().any(|region| region.fenced());
         let operands = regions
-            .map(|region| &region.tracked)
-            .chain(resources.map(|(tracked, _)| tracked))
+            .map(|region| &*region.tracked)
+            .chain(resources.flat_map(|(all, _)| all).map(|tracked| &**tracked))
             .chain([&kernel.module.0.tracked]);
         self.queue().enqueue(operands, |turn| {
             turn.mark_unrepeatable();
+            let status = turn.status();
+            for (pointer, _) in pointers
+                .iter_mut()
+                .zip(arguments)
+                .filter(|(_, argument)| argument.is_status())
+            {
+                *pointer = ptr::from_ref(&status).cast();
+            }
             if fenced {
                 turn.acquire_from_fabric()?;
             }

@@ -15,7 +15,7 @@ use crate::device::Device;
 use crate::driver::text_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stream::{Resource, Tracked};
-pub use argument::{Argument, Arguments, Value};
+pub use argument::{Argument, Arguments, StreamStatus, Value};
 pub(crate) use argument::{Lower, Lowered};
 pub use kernel::Kernel;
 pub use launch::{Dim3, LaunchConfig};

@@ -84,7 +84,7 @@ impl Stream {
             .into());
         }
         if let Some(region) = extent.region {
-            return self.queue().enqueue([&region.tracked], |turn| {
+            return self.queue().enqueue([&*region.tracked], |turn| {
                 // SAFETY: the range is managed memory, which the queue keeps alive.
                 turn.call(|cuda, stream| unsafe {
                     cuda.cuMemPrefetchAsync(address, bytes, location, 0, stream)

@@ -7,6 +7,7 @@ mod tracked;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::context::Scope;
 use crate::device::Device;
@@ -18,6 +19,9 @@ pub(crate) use queue::{Queue, Turn};
 pub(crate) use status::StatusView;
 pub(crate) use tracked::{Exclusion, Resource, Tracked};
 
+/// How long a wait on a peer or on the fabric lasts unless it is set.
+pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+
 /// An ordered queue of work on one GPU.
 ///
 /// Calls return when the work is queued, except those that read or write a host slice. Operands may
@@ -25,7 +29,7 @@ pub(crate) use tracked::{Exclusion, Resource, Tracked};
 /// unordered until [`wait_for`](Self::wait_for) or a [`synchronize`](Self::synchronize) orders it,
 /// and a race between them gives wrong numbers.
 ///
-/// When the fabric fails a transfer, the stream's later transfers do nothing until its next
+/// When a transfer fails or a wait times out, later transfers and signals do nothing until the next
 /// synchronize, upload or download has returned that failure. It is returned once, so threads that
 /// share a stream must tell each other.
 ///
@@ -71,6 +75,12 @@ impl Stream {
     #[inline]
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// How long each wait for a signal that is queued from now on may last, from when it starts. The
+    /// default is 30 seconds.
+    pub fn set_deadline(&self, deadline: Duration) {
+        self.queue.status.set_deadline(deadline);
     }
 
     /// Waits for all work queued so far.

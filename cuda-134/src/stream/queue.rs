@@ -8,7 +8,7 @@ use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CallError};
 
 use super::status::{Status, StatusView, Upstream};
 use super::tracked::Tracked;
-use crate::context::{Builtin, Context, Owned, Scope, Shape};
+use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
 use crate::driver::{Backoff, Timeline, lock, try_lock};
 use crate::error::{Code, Error, Result};
 
@@ -253,25 +253,36 @@ impl Turn<'_> {
 
     /// # Safety
     ///
-    /// The shape and the argument are what `builtin` expects, and the argument names only memory of
+    /// The shape and the argument are what `kernel` expects, and the argument names only memory of
     /// this operation's operands.
     #[inline]
-    pub(crate) unsafe fn launch<A>(
-        &self,
-        builtin: Builtin,
-        shape: Shape,
-        argument: &A,
-    ) -> Result<()> {
-        let Queue {
-            context, stream, ..
-        } = self.queue;
-        let cuda = context.primary.cuda();
-        // SAFETY: the stream is of this context, and the caller vouches for the rest.
-        unsafe {
-            context
-                .kernels
-                .launch(cuda, stream.raw(), builtin, shape, argument)
-        }
+    pub(crate) unsafe fn launch<A>(&self, kernel: Entry, shape: Shape, argument: &A) -> Result<()> {
+        let status = self.status();
+        let mut arguments = [
+            ptr::from_ref(&status).cast_mut().cast(),
+            ptr::from_ref(argument).cast_mut().cast(),
+        ];
+        let Shape {
+            blocks,
+            threads,
+            shared_bytes,
+        } = shape;
+        // SAFETY: the caller vouches for the launch, and the driver only reads the arguments.
+        self.call_without_context(|cuda, stream| unsafe {
+            cuda.cuLaunchKernel(
+                kernel.0.0.cast(),
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream,
+                arguments.as_mut_ptr(),
+                ptr::null_mut(),
+            )
+        })
     }
 
     /// Orders later pointer accesses after the fabric operations that came before.
@@ -285,13 +296,9 @@ impl Turn<'_> {
     }
 
     fn fence(&self, builtin: Builtin) -> Result<()> {
-        let one_thread = Shape {
-            blocks: 1,
-            threads: 1,
-            shared_bytes: 0,
-        };
+        let kernel = self.queue.context.kernels.get(builtin)?;
         // SAFETY: the fence kernels take no argument and touch no memory.
-        unsafe { self.launch(builtin, one_thread, &()) }
+        unsafe { self.launch(kernel, Shape::ONE_THREAD, &()) }
     }
 }
 

@@ -7,7 +7,9 @@
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use super::DEFAULT_DEADLINE;
 use crate::context::{Context, Word};
 use crate::driver::lock;
 use crate::error::{ErrorKind, Operation, Result};
@@ -15,6 +17,8 @@ use crate::error::{ErrorKind, Operation, Result};
 pub(crate) struct Status {
     word: Word,
     epoch: AtomicU64,
+    /// Of a wait, in nanoseconds.
+    deadline: AtomicU64,
     /// Set when the stream is gone, so that nothing more can fail or be reported.
     retired: AtomicBool,
     device: usize,
@@ -26,6 +30,7 @@ pub(crate) struct Status {
 pub(crate) struct StatusView {
     word: u64,
     epoch: u64,
+    deadline: u64,
 }
 
 impl Status {
@@ -34,6 +39,7 @@ impl Status {
             word: context.words.take()?,
             // A fresh word reads as epoch 0.
             epoch: AtomicU64::new(1),
+            deadline: AtomicU64::new(DEFAULT_DEADLINE.as_nanos() as u64),
             retired: AtomicBool::new(false),
             device: context.ordinal,
         })
@@ -44,7 +50,13 @@ impl Status {
         StatusView {
             word: self.word.device_address(),
             epoch: self.epoch.load(Ordering::Relaxed),
+            deadline: self.deadline.load(Ordering::Relaxed),
         }
+    }
+
+    pub(super) fn set_deadline(&self, deadline: Duration) {
+        let nanoseconds = u64::try_from(deadline.as_nanos()).unwrap_or(u64::MAX);
+        self.deadline.store(nanoseconds, Ordering::Relaxed);
     }
 
     pub(super) fn retire(&self) {
@@ -72,11 +84,29 @@ impl Status {
             return Ok(());
         };
         self.epoch.fetch_max(failure.epoch + 1, Ordering::Relaxed);
-        Err(ErrorKind::Transfer {
-            operation: failure.operation,
-            device: self.device,
-            report: failure.report,
-            repeatable,
+        let Failure {
+            operation,
+            report,
+            problem,
+            ..
+        } = failure;
+        let device = self.device;
+        Err(match operation {
+            Operation::Wait => {
+                let deadline = Duration::from_nanos(self.deadline.load(Ordering::Relaxed));
+                ErrorKind::Timeout {
+                    device,
+                    deadline,
+                    repeatable,
+                }
+            }
+            Operation::Launch => ErrorKind::Refused { device, problem },
+            _ => ErrorKind::Transfer {
+                operation,
+                device,
+                report,
+                repeatable,
+            },
         }
         .into())
     }
@@ -85,15 +115,28 @@ impl Status {
         let epoch = self.epoch.load(Ordering::Relaxed);
         let word = self.word.host().load(Ordering::Acquire);
         let [report, failure, ..] = word.to_le_bytes();
-        let operation = match failure {
-            1 => Operation::Put,
-            2 => Operation::Get,
-            _ => Operation::Reduce,
+        // The numbers are those of `detail::Failure`.
+        let (operation, problem) = match failure {
+            1 => (Operation::Put, ""),
+            2 => (Operation::Get, ""),
+            3 => (Operation::Reduce, ""),
+            4 => (Operation::Signal, ""),
+            5 => (Operation::PullReduce, ""),
+            6 => (Operation::Wait, ""),
+            7 => (
+                Operation::Launch,
+                "used a range, a rank or a signal that is out of bounds, or reduced floats in part of a 16-byte block",
+            ),
+            _ => (
+                Operation::Launch,
+                "used a peer in a way that its route lacks: the fabric from code not compiled for sm_100 by CUDA 13.3 or later, a get from a multicast endpoint, or a reduction without atomics",
+            ),
         };
         (word >> 16 == epoch).then_some(Failure {
             epoch,
             operation,
             report,
+            problem,
         })
     }
 }
@@ -102,6 +145,8 @@ struct Failure {
     epoch: u64,
     operation: Operation,
     report: u8,
+    /// What one's own kernel did wrong.
+    problem: &'static str,
 }
 
 /// The streams that one stream has waited for. Their failures spoil its results too.

@@ -15,10 +15,13 @@ pub(crate) trait Resource: Send + Sync + 'static {
     fn close(&mut self) -> Result<()>;
 }
 
+/// An exclusion that never ends.
+const REVOKED: usize = 1 << (usize::BITS - 1);
+
 pub(crate) struct Tracked {
     /// A list that only grows, so that the hot path walks it without a lock.
     uses: OnceLock<Box<Use>>,
-    /// How many [`Exclusion`]s live.
+    /// How many [`Exclusion`]s live, and [`REVOKED`].
     exclusions: AtomicUsize,
     resource: Option<Box<dyn Resource>>,
     driver: Driver,
@@ -69,6 +72,7 @@ impl Tracked {
         // After the entry exists: `exclude` then either finds the entry, or is seen here.
         let views = self.exclusions.load(Ordering::Acquire);
         if views != 0 {
+            self.check_open()?;
             return Err(ErrorKind::Viewed { views }.into());
         }
         entry.last.0.store(number, Ordering::Relaxed);
@@ -79,11 +83,29 @@ impl Tracked {
     pub(crate) fn exclude(&self) -> Result<Exclusion<'_>> {
         self.exclusions.fetch_add(1, Ordering::Relaxed);
         let exclusion = Exclusion(&self.exclusions);
+        self.settle()?;
+        self.check()?;
+        Ok(exclusion)
+    }
+
+    /// Keeps new work off it for good. Work that is queued already may still be running.
+    pub(crate) fn revoke(&self) {
+        self.exclusions.fetch_or(REVOKED, Ordering::Relaxed);
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.exclusions.load(Ordering::Relaxed) & REVOKED == 0 {
+            return Ok(());
+        }
+        Err(ErrorKind::Closed.into())
+    }
+
+    /// Waits for the work that uses it, including any that an exclusion came too late to refuse.
+    pub(crate) fn settle(&self) -> Result<()> {
         // Pairs with the fence in `claim`. For an older entry, the queue's lock does that job.
         fence(Ordering::SeqCst);
         self.queues().for_each(|queue| queue.settle());
-        self.wait()?;
-        Ok(exclusion)
+        self.busy().try_for_each(|queue| queue.wait())
     }
 
     fn queues(&self) -> impl Iterator<Item = Arc<Queue>> {
@@ -128,17 +150,18 @@ impl Tracked {
 
     /// Waits for the work that uses it, and gives any failure that those streams have to report.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.busy().try_for_each(|queue| queue.wait())?;
+        self.settle()?;
         self.check()
     }
 
-    fn check(&self) -> Result<()> {
+    /// Gives any failure that the streams that have used it have to report.
+    pub(crate) fn check(&self) -> Result<()> {
         self.queues().try_for_each(|queue| queue.status.peek())
     }
 
     /// As [`wait`](Self::wait), and frees it. After a failed wait it is parked instead.
     pub(crate) fn close(mut self) -> Result<()> {
-        self.busy().try_for_each(|queue| queue.wait())?;
+        self.settle()?;
         let checked = self.check();
         self.driver.reaper().reap();
         let closed = self

@@ -16,7 +16,7 @@ pub fn modules() -> Result<String> {
     let mut count = 0;
     for module in ptx::MODULES {
         let path = shell::root().join(module.ptx);
-        count += assemble(&path, module.release, module.sm, "")?;
+        count += assemble(&path, module.release, module.sm, module.suffix)?;
     }
     let modules = ptx::MODULES.len();
     Ok(format!("{modules} modules assemble, in {count} runs"))

@@ -1,182 +1,311 @@
-// Device-side building blocks of cuda-134: barriers, bulk copies and a stream's status word.
+// Put, get, reduce, signal and wait from one's own kernel, under nvcc or NVRTC (C++17, sm_90).
 //
-// Define CUDA_134_FABRIC to 1 for code that may use Compute Fabric Transport (sm_100, PTX 9.3).
-// Without it, all that is here needs only sm_90 and PTX 9.0.
+//   extern "C" __global__ void send(cuda_134::Status status, cuda_134::Peer<float> peer,
+//                                   const float* data) {
+//     __shared__ cuda_134::Scratch<8192> scratch;
+//     cuda_134::Block block(status, scratch);
+//     block.put(data, peer);
+//     block.signal(peer.signal(0));
+//   }
+//
+// Each call returns when its data has landed, with the barriers and the proxy fences taken care of,
+// and says whether it succeeded. After a failure, its own or the stream's, the object does nothing
+// more, so bad data is never signalled as good. The host hears of it at its next wait.
+//
+// The same source serves both transports. To reach peers over the fabric it must be compiled for
+// sm_100 or later, by CUDA 13.3 or later.
 #pragma once
 
-#ifndef CUDA_134_FABRIC
-#define CUDA_134_FABRIC 0
-#endif
+#include <cuda_134/operations.cuh>
 
-#if CUDA_134_FABRIC
-#include <cuda_sys_134/fabric.cuh>
-#endif
-
-#define CUDA_134_INLINE __device__ __forceinline__
+struct __half;
+struct __nv_bfloat16;
 
 namespace cuda_134 {
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
-
-// Bulk and fabric operations move whole, aligned blocks of this many bytes.
-constexpr u32 BLOCK = 16;
-
-CUDA_134_INLINE u32 shared_address(const void* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
-}
-
-// Orders ordinary loads and stores against bulk and fabric operations on shared memory.
-CUDA_134_INLINE void fence_async_shared() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// The same for global memory. Both together are cheaper than the unqualified fence.
-CUDA_134_INLINE void fence_async_global() {
-  asm volatile("fence.proxy.async.global;" ::: "memory");
-}
-
-// Why a stream stopped. The host's `stream::status` has the same numbers.
-enum class Failure : u32 { Put = 1, Get = 2, Reduce = 3 };
-
-// A stream's status word, in host memory: the epoch in its upper 48 bits, then the failure and
-// the fabric's report, a byte each. The host starts a new epoch when it has reported a failure,
-// so it never writes the word, and kernels queued before the report still see the failure.
-struct Status {
-  u64* word;
-  u64 epoch;
-
-  CUDA_134_INLINE bool failed() const {
-    u64 value;
-    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
-    return value >> 16 == epoch;
-  }
-
-  CUDA_134_INLINE void fail(Failure failure, u32 report) const {
-    const u64 value = epoch << 16 | static_cast<u32>(failure) << 8 | report;
-    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
-  }
+// Shared memory that transfers pass through, `Bytes` at a time. Each `Block` or `Thread` that is in
+// use needs its own.
+template <u32 Bytes>
+struct Scratch {
+  static_assert(Bytes >= detail::BLOCK && Bytes % detail::BLOCK == 0, "it takes whole blocks");
+  uint4 blocks_[Bytes / detail::BLOCK];
+  u64 barrier_;
 };
 
-// An mbarrier for bulk copies, on which one thread arrives in each phase.
-struct CopyBarrier {
-  u32 address;
+namespace detail {
 
-  CUDA_134_INLINE void init() const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address) : "memory");
-  }
-
-  CUDA_134_INLINE void arrive_expecting(u32 count) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(count)
-                 : "memory");
-  }
-
-  CUDA_134_INLINE void wait(u32 parity) const {
-    u32 done;
-    do {
-      asm volatile(
-          "{ .reg .pred done;\n"
-          "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;\n"
-          "selp.u32 %0, 1, 0, done; }"
-          : "=r"(done)
-          : "r"(address), "r"(parity)
-          : "memory");
-    } while (!done);
-  }
+struct OneThread {
+  static CUDA_134_INLINE Member member() { return {0, 1}; }
+  static CUDA_134_INLINE void sync() {}
+  static CUDA_134_INLINE bool any(bool answer) { return answer; }
 };
 
-// Starts a copy from global to shared memory, as the whole of one phase of `barrier`.
-CUDA_134_INLINE void bulk_load(u32 to, u64 from, u32 bytes, CopyBarrier barrier) {
-  barrier.arrive_expecting(bytes);
-  asm volatile(
-      "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(barrier.address)
-      : "memory");
-}
+struct WholeBlock {
+  static CUDA_134_INLINE Member member() {
+    return {(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x,
+            blockDim.x * blockDim.y * blockDim.z};
+  }
+  static CUDA_134_INLINE void sync() { __syncthreads(); }
+  static CUDA_134_INLINE bool any(bool answer) { return __syncthreads_or(answer); }
+};
 
-// Copies from shared to global memory, and returns when the source may be reused.
-CUDA_134_INLINE void bulk_store(u64 to, u32 from, u32 bytes) {
-  asm volatile(
-      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
-      "cp.async.bulk.commit_group;\n"
-      "cp.async.bulk.wait_group.read 0;" ::"l"(to),
-      "r"(from), "r"(bytes)
-      : "memory");
-}
+// The widest integer that every address of a `T` is aligned for.
+template <u64 Alignment> struct UnitOf { using Type = u64; };
+template <> struct UnitOf<4> { using Type = u32; };
+template <> struct UnitOf<2> { using Type = u16; };
+template <> struct UnitOf<1> { using Type = u8; };
 
-// Returns when all of this thread's bulk stores have landed.
-CUDA_134_INLINE void bulk_drain() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+// The types that can be reduced. Any other fails to compile.
+template <class T> struct Element;
+template <Type Code> struct Is { static constexpr Type TYPE = Code; };
+template <> struct Element<unsigned> : Is<Type::U32> {};
+template <> struct Element<int> : Is<Type::S32> {};
+template <> struct Element<unsigned long> : Is<sizeof(long) == 8 ? Type::U64 : Type::U32> {};
+template <> struct Element<long> : Is<sizeof(long) == 8 ? Type::S64 : Type::S32> {};
+template <> struct Element<unsigned long long> : Is<Type::U64> {};
+template <> struct Element<long long> : Is<Type::S64> {};
+template <> struct Element<__half> : Is<Type::F16> {};
+template <> struct Element<__nv_bfloat16> : Is<Type::Bf16> {};
+template <> struct Element<float> : Is<Type::F32> {};
+template <> struct Element<double> : Is<Type::F64> {};
 
-// Comes before a pointer touches endpoint memory that fabric operations may have written.
-CUDA_134_INLINE void acquire_from_fabric() {
+template <Op op, class T>
+struct Reduction {
+  static constexpr Type TYPE = Element<T>::TYPE;
+  static constexpr bool FLOAT = TYPE >= Type::F16;
+  static constexpr bool SIGNED = TYPE == Type::S32 || TYPE == Type::S64;
+  static constexpr bool ORDERED = op == Op::Min || op == Op::Max;
+  static_assert(!FLOAT || op == Op::Sum || (ORDERED && sizeof(T) == 2),
+                "floats have Sum, and only the half types have Min and Max");
+
+  // Sums and bitwise operations are the same for signed integers as for unsigned ones.
+  static constexpr u8 KIND =
+      reduction(op, SIGNED && !ORDERED ? (sizeof(T) == 8 ? Type::U64 : Type::U32) : TYPE);
+
+  static constexpr u64 SIGNS = !SIGNED ? 0 : sizeof(T) == 8 ? 1ull << 63 : 0x8000000080000000;
+  static constexpr u64 IDENTITY = op == Op::Min || op == Op::BitAnd ? ~(ORDERED ? SIGNS : 0)
+                                  : op == Op::Max                   ? SIGNS
+                                                                    : 0;
+};
+
+}  // namespace detail
+
+// The operations, for `Block` or `Thread`. Local pointers may be to any memory but the scratch.
+template <class Group>
+class Issuer {
+ public:
+  template <u32 Bytes>
+  CUDA_134_INLINE Issuer(Status status, Scratch<Bytes>& scratch)
+      : status_(status),
+        blocks_(scratch.blocks_),
+        capacity_(Bytes),
+        barrier_(detail::shared_address(&scratch.barrier_)),
+        good_(!Group::any(leader() && status.failed())) {}
+
+  // Whether all has succeeded so far, on the stream before this kernel too.
+  CUDA_134_INLINE bool good() const { return good_; }
+
+  // Copies `to.size()` elements to an endpoint, or to every replica of a multicast one.
+  template <class T>
+  CUDA_134_INLINE bool put(const T* from, Peer<T> to) {
+    return write(detail::REPLACE, 0, from, to);
+  }
+
+  // Combines `to.size()` elements into an endpoint, each atomically. For floats, `to` starts on a
+  // 16-byte boundary of the endpoint, and ends on one or at the endpoint's end.
+  template <Op op, class T>
+  CUDA_134_INLINE bool reduce(const T* from, Peer<T> to) {
+    using Reduction = detail::Reduction<op, T>;
+    const bool whole =
+        to.at_ % detail::BLOCK == 0 && (to.size_ * sizeof(T) % detail::BLOCK == 0 || to.at_end_);
+    if (Reduction::FLOAT && !whole && to.size_ != 0) return refuse(Failure::Bounds);
+    if (to.route_ == Route::Pointer && !to.atomics_) return refuse(Failure::Route);
+    return write(Reduction::KIND, Reduction::IDENTITY, from, to);
+  }
+
+  // Copies `from.size()` elements out of a unicast endpoint.
+  template <class T>
+  CUDA_134_INLINE bool get(Peer<T> from, T* to) {
+    using Unit = typename detail::UnitOf<alignof(T)>::Type;
+    if (from.route_ == Route::Multicast) return refuse(Failure::Route);
+    if (!begin(from.route_)) return false;
+    u8* const out = reinterpret_cast<u8*>(to);
+    const u64 start = from.at_, end = start + from.size_ * sizeof(T);
+    if (from.route_ == Route::Pointer) {
+      detail::copy<Unit>(Group::member(), out, detail::global<const u8>(start), end - start);
+      Group::sync();
+      return true;
+    }
 #if CUDA_134_FABRIC
-  cuda_sys_134::fence_proxy_generic_fabric_acquire();
+    const detail::FabricBarrier barrier{barrier_};
+    in_chunks(start, end, [&](u64 base, u64 low, u64 high, u32 parity) {
+      bool good = false;
+      if (leader()) {
+        const u32 bytes = detail::block_above(high) - base;
+        detail::fence_async_shared();
+        cuda_sys_134::fabric_try_get(staged(0), from.id_, base, bytes, barrier_);
+        barrier.submit_reads(bytes);
+        good = barrier.succeeded(parity, status_, Failure::Get);
+        detail::fence_async_shared();
+      }
+      if (!Group::any(good)) return false;
+      detail::copy<Unit>(Group::member(), out + (low - start), bytes() + (low - base), high - low);
+      Group::sync();
+      return true;
+    });
 #endif
-}
+    return good_;
+  }
 
-// Comes after pointer writes to endpoint memory that fabric operations may go on to touch.
-CUDA_134_INLINE void release_to_fabric() {
+  // Raises a signal by one, after this object's transfers and the group's own writes.
+  CUDA_134_INLINE bool signal(Signal signal) {
+    if (!begin(signal.route_)) return false;
+    if (leader()) detail::release_to_fabric();
+    if (signal.route_ == Route::Pointer) {
+      if (leader()) detail::raise_by_pointer(signal.at_, detail::SIGNAL_UNIT);
+      return true;
+    }
 #if CUDA_134_FABRIC
-  cuda_sys_134::fence_proxy_fabric_generic_release();
+    bool good = false;
+    if (leader()) {
+      const detail::FabricBarrier barrier{barrier_};
+      barrier.init();
+      detail::Destination{signal.id_, signal.route_ == Route::Multicast}.raise(
+          signal.at_, detail::SIGNAL_UNIT, blocks_, barrier);
+      barrier.submit_writes(detail::BLOCK);
+      good = barrier.succeeded(0, status_, Failure::Signal);
+      barrier.invalidate();
+    }
+    good_ = Group::any(good);
 #endif
-}
+    return good_;
+  }
+
+  // Waits until a signal has been raised `count` times in all, or the stream's deadline passes. The
+  // group may then read what came before those signals. Never wait for another block of the same
+  // GPU, which may not be running.
+  CUDA_134_INLINE bool wait(LocalSignal signal, u64 count) {
+    if (signal.address_ == 0) return refuse(Failure::Bounds);
+    if (good_) good_ = Group::any(leader() && detail::await(status_, signal.address_, count));
+    return good_;
+  }
+
+ private:
+  using Failure = detail::Failure;
+  using Route = detail::Route;
+
+  static CUDA_134_INLINE bool leader() { return Group::member().rank == 0; }
+  CUDA_134_INLINE u8* bytes() const { return reinterpret_cast<u8*>(blocks_); }
+  CUDA_134_INLINE u32 staged(u64 offset) const { return detail::shared_address(blocks_) + offset; }
+
+  CUDA_134_INLINE bool refuse(Failure failure) {
+    if (good_ && leader()) status_.fail_(failure);
+    return good_ = false;
+  }
+
+  // Checks a route, and orders what follows after the group's earlier accesses.
+  CUDA_134_INLINE bool begin(Route route) {
+    if (route == Route::Invalid) return refuse(Failure::Bounds);
+    if (route != Route::Pointer && !CUDA_134_FABRIC) return refuse(Failure::Route);
+    if (!good_) return false;
+#if CUDA_134_FABRIC
+    if (leader()) {
+      route == Route::Pointer ? detail::acquire_from_fabric() : detail::acquire_from_pointers();
+    }
+#endif
+    Group::sync();
+    return true;
+  }
+
+  template <class T>
+  CUDA_134_INLINE bool write(u8 kind, u64 identity, const T* from, Peer<T> to) {
+    using Unit = typename detail::UnitOf<alignof(T)>::Type;
+    if (!begin(to.route_)) return false;
+    const detail::Member me = Group::member();
+    const u8* const in = reinterpret_cast<const u8*>(from);
+    const u64 start = to.at_, end = start + to.size_ * sizeof(T);
+    if (to.route_ == Route::Pointer) {
+      if (kind == detail::REPLACE) {
+        detail::copy<Unit>(me, detail::global<u8>(start), in, end - start);
+      } else {
+        detail::reduce_by_pointer(me, kind, start, in, end - start);
+      }
+      Group::sync();
+      if (leader()) detail::release_to_fabric();
+      return true;
+    }
+#if CUDA_134_FABRIC
+    in_chunks(start, end, [&](u64 base, u64 low, u64 high, u32 parity) {
+      const u32 first = low - base, last = high - base, size = detail::block_above(last);
+      detail::copy<Unit>(me, bytes() + first, in + (low - start), last - first);
+      // The padding before the data, and then that after it.
+      for (u32 i = me.rank; i < first + size - last; i += me.size) {
+        const u32 at = i < first ? i : i - first + last;
+        bytes()[at] = identity >> at % 8 * 8;
+      }
+      Group::sync();
+      return Group::any(leader() && send(kind, to, base, first, last, parity));
+    });
+    if (leader()) detail::release_to_pointers();
+#endif
+    return good_;
+  }
 
 #if CUDA_134_FABRIC
+  // Calls `move(base, low, high, parity)` for each part low..high of a range that fits the scratch
+  // when `base`, which is aligned, is at its start.
+  template <class Move>
+  CUDA_134_INLINE void in_chunks(u64 start, u64 end, Move move) {
+    const detail::FabricBarrier barrier{barrier_};
+    if (leader()) barrier.init();
+    u32 parity = 0;
+#pragma unroll 1
+    for (u64 low = start; good_ && low < end; parity ^= 1) {
+      const u64 base = detail::block_below(low), high = min(end, base + capacity_);
+      good_ = move(base, low, high, parity);
+      low = high;
+    }
+    if (leader()) barrier.invalidate();
+  }
 
-// Comes before a thread's first fabric operation. It pairs with `release_to_fabric`.
-CUDA_134_INLINE void acquire_from_pointers() { cuda_sys_134::fence_proxy_fabric_generic_acquire(); }
+  // Sends bytes first..last of the scratch to the same place after `base`.
+  template <class T>
+  CUDA_134_INLINE bool send(u8 kind, Peer<T> to, u64 base, u32 first, u32 last, u32 parity) const {
+    using detail::BLOCK;
+    const detail::Destination destination{to.id_, to.route_ == Route::Multicast};
+    const detail::FabricBarrier barrier{barrier_};
+    const u32 size = detail::block_above(last);
+    const auto part = [&](u32 at) {
+      const u16 mask = (1u << min(last - at, BLOCK)) - (1u << (at == 0 ? first : 0));
+      destination.write_part(kind, base + at, staged(at), mask, barrier);
+    };
+    detail::fence_async_shared();
+    u32 low = 0, high = size;
+    if (first != 0) {
+      part(low);
+      low += BLOCK;
+    }
+    if (last != size && low < high) {
+      high -= BLOCK;
+      part(high);
+    }
+    if (low < high) destination.write(kind, base + low, staged(low), high - low, barrier);
+    barrier.submit_writes(size);
+    return barrier.succeeded(parity, status_, kind == detail::REPLACE ? Failure::Put : Failure::Reduce);
+  }
+#endif
 
-// Comes after a thread's last put or reduce has completed. It pairs with `acquire_from_fabric`.
-CUDA_134_INLINE void release_to_pointers() { cuda_sys_134::fence_proxy_generic_fabric_release(); }
-
-// How the operations of one barrier phase ended.
-struct Report {
-  bool failed;
-  u32 value;
+  Status status_;
+  uint4* blocks_;
+  u32 capacity_;
+  u32 barrier_;
+  bool good_;
 };
 
-// An mbarrier for fabric operations, on which their one issuer arrives in each phase.
-struct FabricBarrier {
-  u32 address;
+// Every thread of the block constructs it and makes each call, with the same arguments.
+using Block = Issuer<detail::WholeBlock>;
 
-  CUDA_134_INLINE void init() const {
-    asm volatile("mbarrier.init.layout::v1.shared::cta.b64 [%0], 1;" ::"r"(address) : "memory");
-  }
-
-  // Ends a phase of puts or reductions. The arrival has to follow the submit: ptxas counts a put
-  // as complete when it is issued, and only the submit waits for it.
-  CUDA_134_INLINE void submit_writes(u32 bytes) const {
-    cuda_sys_134::fabric_submit();
-    CopyBarrier{address}.arrive_expecting(bytes / BLOCK);
-  }
-
-  // Ends a phase of gets. A plain submit would also wait for this thread's bulk stores.
-  CUDA_134_INLINE void submit_reads(u32 bytes) const {
-    cuda_sys_134::fabric_submit_fetching();
-    CopyBarrier{address}.arrive_expecting(bytes);
-  }
-
-  // There is no deadline: submitted operations always complete, and a block must not exit first.
-  CUDA_134_INLINE Report wait(u32 parity) const {
-    u32 done, failed, value;
-    do {
-      asm volatile(
-          "{ .reg .pred done, failed; .reg .b8 value;\n"
-          "mbarrier.try_wait.parity.phase_type::primary.acquire.cta.shared::cta.b64"
-          " done|failed, value, [%3], %4;\n"
-          "selp.u32 %0, 1, 0, done;\n"
-          "selp.u32 %1, 1, 0, failed;\n"
-          "cvt.u32.u8 %2, value; }"
-          : "=r"(done), "=r"(failed), "=r"(value)
-          : "r"(address), "r"(parity)
-          : "memory");
-    } while (!done);
-    return {failed != 0, value};
-  }
-};
-
-#endif  // CUDA_134_FABRIC
+// One thread acts alone.
+using Thread = Issuer<detail::OneThread>;
 
 }  // namespace cuda_134

@@ -1,0 +1,126 @@
+//! What stands behind an endpoint in one process: its id and its memory.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::id::Id;
+use crate::device::Device;
+use crate::driver::lock;
+use crate::error::Result;
+use crate::memory::{Mapping, Physical};
+use crate::stream::Resource;
+
+#[derive(Default)]
+pub(super) struct Backing {
+    /// None where peers only map it.
+    pub(super) id: Option<Id>,
+    /// One for a unicast endpoint; for a multicast one, a replica for each GPU of this process.
+    memory: Vec<Mapping>,
+}
+
+impl Backing {
+    pub(super) fn new(id: Option<Id>) -> Self {
+        Self {
+            id,
+            memory: Vec::new(),
+        }
+    }
+
+    /// Takes `mapping`, and binds each of its allocations in turn if there is an id.
+    ///
+    /// # Safety
+    ///
+    /// The id is ready, and `device` owns it or is a member. The mapping is on `device`.
+    pub(super) unsafe fn attach(&mut self, device: &Device, mapping: Mapping) -> Result<()> {
+        let allocations = mapping.allocations().to_vec();
+        self.memory.push(mapping);
+        let Some(id) = &mut self.id else {
+            return Ok(());
+        };
+        let mut offset = 0;
+        for allocation in &allocations {
+            // SAFETY: the caller vouches for the id, and `close` tears it down before the memory.
+            unsafe { id.bind(device, offset, allocation) }?;
+            offset += allocation.size as u64;
+        }
+        Ok(())
+    }
+
+    /// The allocations of a unicast endpoint.
+    pub(super) fn allocations(&self) -> &[Arc<Physical>] {
+        self.memory[0].allocations()
+    }
+
+    /// Puts `allocation` in the place of a unicast endpoint's one at `index`. No GPU has access to
+    /// the new mapping yet. After a failure, part of the endpoint may have no memory.
+    ///
+    /// # Safety
+    ///
+    /// No work anywhere uses the endpoint. The two have one size, and `device` owns all three.
+    pub(super) unsafe fn replace(
+        &mut self,
+        device: &Device,
+        index: usize,
+        allocation: &Arc<Physical>,
+    ) -> Result<()> {
+        let offset = self.allocations()[..index]
+            .iter()
+            .map(|before| before.size as u64)
+            .sum();
+        // SAFETY: the caller vouches for each step, and the old memory goes only once unbound.
+        unsafe {
+            self.id.as_mut().map_or(Ok(()), |id| id.unbind(offset))?;
+            self.memory[0].replace(index, allocation)?;
+            self.id
+                .as_mut()
+                .map_or(Ok(()), |id| id.bind(device, offset, allocation))
+        }
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let torn_down = self
+            .id
+            .as_mut()
+            .map_or(Ok(()), |id| id.tear_down(&mut self.memory));
+        self.memory
+            .iter_mut()
+            .map(Mapping::close)
+            .fold(torn_down, Result::and)
+    }
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}
+
+/// One holder's share of a backing. The last to go tears it down.
+pub(super) struct Share(Option<Arc<Mutex<Backing>>>);
+
+impl Share {
+    pub(super) fn of(backing: &Arc<Mutex<Backing>>) -> Self {
+        Self(Some(Arc::clone(backing)))
+    }
+}
+
+impl Resource for Share {
+    fn close(&mut self) -> Result<()> {
+        match self.0.take().and_then(Arc::into_inner) {
+            Some(last) => last
+                .into_inner()
+                .unwrap_or_else(PoisonError::into_inner)
+                .close(),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Runs `with` on a backing that its caller keeps alive by a share.
+pub(super) fn using<R>(
+    backing: &std::sync::Weak<Mutex<Backing>>,
+    with: impl FnOnce(&mut Backing) -> R,
+) -> R {
+    with(&mut lock(
+        &backing.upgrade().expect("the caller holds a share"),
+    ))
+}

@@ -1,0 +1,231 @@
+//! Many transfers, checked once and run as one launch.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::launch::{Checked, Request, Transfer};
+use super::peer::{Remote, Target};
+use super::plan::{Limits, PIPELINE_THREADS};
+use super::reduction::Reduction;
+use super::signal::Signal;
+use crate::context::{Builtin, Shape};
+use crate::device::Device;
+use crate::error::{Operation, Result};
+use crate::memory::{DeviceBuffer, Local};
+use crate::stream::{Stream, Tracked};
+
+/// Transfers to any peers, with their signals, that [`Stream::run`] queues as one launch.
+///
+/// They run at the same time and in no order, so a signal vouches only for its own transfer. The
+/// batch keeps its operands alive, and reads their contents anew each time.
+///
+/// ```
+/// # use cuda_134::{Driver, Endpoint, sim::Machine};
+/// # let driver = Driver::simulated(&Machine::gb200())?;
+/// # let devices = driver.devices()?;
+/// let (device, stream) = (&devices[0], devices[0].stream()?);
+/// let data = stream.upload(&[10_u32, 11, 12, 13])?;
+/// let inboxes: Vec<_> = devices.iter().map(|gpu| Endpoint::new(gpu, 1)).collect::<Result<_, _>>()?;
+///
+/// let mut scatter = device.batch();
+/// for (i, inbox) in inboxes.iter().enumerate() {
+///     let peer = inbox.connect(device)?;
+///     scatter.put_signal(data.slice(i..=i)?, &peer, peer.signal(0)?)?;
+/// }
+/// stream.run(&scatter.build()?)?;
+///
+/// let last = devices[3].stream()?;
+/// last.wait_signal(inboxes[3].signal(0)?, 1)?;
+/// assert_eq!(last.download(inboxes[3].local())?, [13]);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Batch {
+    /// An entry for each block.
+    table: DeviceBuffer<Transfer>,
+    shape: Shape,
+    len: usize,
+    repeatable: bool,
+    operands: Box<[Arc<Tracked>]>,
+}
+
+/// Collects a [`Batch`]. Each method is the [`Stream`]'s of the same name, with the same checks. One
+/// that fails adds nothing.
+#[derive(Clone)]
+#[must_use]
+pub struct BatchBuilder {
+    device: Device,
+    transfers: Vec<Checked>,
+    /// By address, so that a run notes each only once.
+    operands: HashMap<usize, Arc<Tracked>>,
+}
+
+impl Device {
+    /// Starts a batch for streams of this GPU.
+    pub fn batch(&self) -> BatchBuilder {
+        BatchBuilder {
+            device: self.clone(),
+            transfers: Vec::new(),
+            operands: HashMap::new(),
+        }
+    }
+}
+
+impl BatchBuilder {
+    /// Adds a [`Stream::put`].
+    pub fn put<T: Pod>(
+        &mut self,
+        source: impl Local<T>,
+        destination: impl Target<T>,
+    ) -> Result<()> {
+        self.add(&Request::put(source.as_slice(), destination.far().0)?)
+    }
+
+    /// Adds a [`Stream::get`].
+    pub fn get<T: Pod>(
+        &mut self,
+        source: impl Remote<T>,
+        destination: impl Local<T>,
+    ) -> Result<()> {
+        self.add(&Request::get(source.far().0, destination.as_slice())?)
+    }
+
+    /// Adds a [`Stream::reduce`].
+    pub fn reduce<T: Pod, R: Reduction<T>>(
+        &mut self,
+        _operation: R,
+        source: impl Local<T>,
+        destination: impl Target<T>,
+    ) -> Result<()> {
+        self.add(&Request::reduce(
+            R::ENCODING,
+            source.as_slice(),
+            destination.far().0,
+        )?)
+    }
+
+    /// Adds a [`Stream::signal`]. It follows the stream's earlier work, and not the rest of the batch.
+    pub fn signal(&mut self, signal: Signal<'_>) -> Result<()> {
+        self.add(&Request::signal(signal))
+    }
+
+    /// Adds a [`Stream::put_signal`].
+    pub fn put_signal<T: Pod>(
+        &mut self,
+        source: impl Local<T>,
+        destination: impl Target<T>,
+        signal: Signal<'_>,
+    ) -> Result<()> {
+        self.add(&Request::put(source.as_slice(), destination.far().0)?.then(signal)?)
+    }
+
+    /// Adds a [`Stream::reduce_signal`].
+    pub fn reduce_signal<T: Pod, R: Reduction<T>>(
+        &mut self,
+        _operation: R,
+        source: impl Local<T>,
+        destination: impl Target<T>,
+        signal: Signal<'_>,
+    ) -> Result<()> {
+        self.add(
+            &Request::reduce(R::ENCODING, source.as_slice(), destination.far().0)?.then(signal)?,
+        )
+    }
+
+    fn add(&mut self, request: &Request<'_>) -> Result<()> {
+        if let Some(checked) = request.check(&self.device)? {
+            self.transfers.push(checked);
+            let near = request.local.map(|local| &local.tracked);
+            for tracked in near.into_iter().chain([request.remote.tracked()]) {
+                self.operands
+                    .insert(Arc::as_ptr(tracked).addr(), Arc::clone(tracked));
+            }
+        }
+        Ok(())
+    }
+
+    /// Plans the launch, and copies the plan to the GPU.
+    pub fn build(&self) -> Result<Batch> {
+        let shared_bytes = self.device.context()?.kernels.shared_limit;
+        let limits = Limits::new(self.device.capabilities().multiprocessors(), shared_bytes);
+        let total = self
+            .transfers
+            .iter()
+            .map(|transfer| u128::from(transfer.bytes))
+            .sum();
+        let (mut entries, mut shared_bytes) = (Vec::new(), 0);
+        for checked in &self.transfers {
+            let (mut transfer, shape) = checked.plan(limits.share(checked.bytes, total));
+            shared_bytes = shared_bytes.max(shape.shared_bytes);
+            for block in 0..shape.blocks {
+                transfer.block = block as u8;
+                entries.push(transfer);
+            }
+        }
+        Ok(Batch {
+            table: self.device.stream()?.upload(&entries)?,
+            // More blocks than a grid can have would not fit in the host's memory.
+            shape: Shape {
+                blocks: entries.len() as u32,
+                threads: PIPELINE_THREADS,
+                shared_bytes,
+            },
+            len: self.transfers.len(),
+            repeatable: self.transfers.iter().all(Checked::is_repeatable),
+            operands: self.operands.values().cloned().collect(),
+        })
+    }
+}
+
+impl Batch {
+    /// How many transfers and signals it has, leaving out those with nothing to do.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+impl Stream {
+    /// Queues all of `batch`, with one driver call.
+    pub fn run(&self, batch: &Batch) -> Result<()> {
+        let table = batch.table.as_slice();
+        table.region.check_reach(Operation::Batch, self.device())?;
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let kernel = self.queue().context.kernels.get(Builtin::Batch)?;
+        let operands = batch.operands.iter().chain([&table.region.tracked]);
+        self.queue().enqueue(operands.map(Arc::as_ref), |turn| {
+            if !batch.repeatable {
+                turn.mark_unrepeatable();
+            }
+            // SAFETY: there is an entry for each block, checked for this GPU, and the queue keeps
+            // the table and every operand.
+            unsafe { turn.launch(kernel, batch.shape, &table.address()) }
+        })
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("device", self.table.device())
+            .field("len", &self.len)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for BatchBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchBuilder")
+            .field("device", &self.device)
+            .field("len", &self.transfers.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,201 @@
+//! Sets up one process's part of a multicast endpoint.
+//!
+//! A process has one id however many of its GPUs take part, since destroying any id of an endpoint
+//! may unbind all that the process has bound to it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::backing::{Backing, Share};
+use super::id::{Id, blame_imex};
+use super::layout::Layout;
+use super::limits::{self, EndpointLimits};
+use super::link::{Holds, Link, Route};
+use super::reduction::pull_kernels;
+use crate::device::{Device, Membership};
+use crate::error::{Code, Error, ErrorKind, Result};
+use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
+
+/// What all members agree on beforehand.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) members: u32,
+    pub(crate) len: usize,
+    pub(crate) signals: u32,
+    pub(crate) shareable: bool,
+    pub(crate) counted: bool,
+}
+
+/// An endpoint that is waiting for its members.
+pub(crate) struct Group {
+    id: Id,
+    layout: Layout,
+    limits: EndpointLimits,
+    terms: Terms,
+}
+
+/// One GPU's memory in a multicast endpoint, and its way to all of them.
+pub(crate) struct Replica {
+    pub(super) region: Region,
+    pub(crate) link: Link,
+}
+
+impl Terms {
+    fn placement(&self) -> Placement {
+        Placement {
+            domain: None,
+            shareable: self.shareable,
+        }
+    }
+}
+
+impl Group {
+    pub(crate) fn create<T: Pod>(device: &Device, terms: Terms) -> Result<Self> {
+        Self::new::<T>(device, terms, |properties| {
+            Id::create(device, &None, properties)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Another process exported `handle` from a live group with the same terms, and `size`.
+    pub(crate) unsafe fn import<T: Pod>(
+        device: &Device,
+        terms: Terms,
+        handle: [u8; 64],
+        size: u64,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the handle.
+        let mut group = Self::new::<T>(device, terms, |_| unsafe {
+            Id::import(device, &None, handle)
+        })?;
+        group.layout.size = size;
+        Ok(group)
+    }
+
+    fn new<T: Pod>(
+        device: &Device,
+        terms: Terms,
+        associate: impl FnOnce(&cuda_sys_134::CUlogicalEndpointProp) -> Result<Id>,
+    ) -> Result<Self> {
+        let mut properties = limits::multicast(terms.members, terms.shareable, terms.counted);
+        let limits = EndpointLimits::query(device, Some(&properties), terms.placement())?;
+        let layout = limits.layout::<T>(terms.len, terms.signals)?;
+        properties.size = layout.size;
+        let id = associate(&properties).map_err(blame_multicast)?;
+        Ok(Self {
+            id,
+            layout,
+            limits,
+            terms,
+        })
+    }
+
+    /// The handle and the size, for [`import`](Self::import).
+    pub(crate) fn export(&self) -> Result<([u8; 64], u64)> {
+        Ok((self.id.export()?, self.layout.size))
+    }
+
+    pub(crate) fn add(&self, devices: &[Device]) -> Result<()> {
+        devices
+            .iter()
+            .try_for_each(|device| self.id.add_device(device))
+    }
+
+    /// Waits for every member to be added, and binds a zeroed replica on each of this process's.
+    pub(crate) fn bind(self, devices: &[Device], deadline: Duration) -> Result<Vec<Replica>> {
+        let Self {
+            id,
+            layout,
+            limits,
+            terms,
+        } = self;
+        id.wait_until_ready(deadline).map_err(blame_multicast)?;
+        let (route, size) = (Route::Multicast { id: id.raw() }, layout.size as usize);
+        let chunk = [Chunk {
+            size,
+            placement: terms.placement(),
+        }];
+        let mut backing = Backing::new(Some(id));
+        let mut addresses = Vec::new();
+        for device in devices {
+            let context = device.context()?;
+            context
+                .kernels
+                .load_pulls(device, &context.primary, pull_kernels())?;
+            let allocate = || Mapping::allocate(device, &[], &chunk, limits.alignment());
+            let mapping = device
+                .heap()?
+                .with_room(device, size, allocate)
+                .map_err(blame_imex)?;
+            addresses.push(mapping.address());
+            // SAFETY: the id is ready, and the caller has added these GPUs.
+            unsafe { backing.attach(device, mapping) }.map_err(blame_multicast)?;
+        }
+
+        // Each replica holds all of them, since an operation on one reaches all.
+        let backing = Arc::new(Mutex::new(backing));
+        let replica = |(device, address): (&Device, u64)| {
+            let region = Region::new(device, address, Kind::Bound, Share::of(&backing));
+            device.heap()?.prepare(&region, 0..size)?;
+            let holds = Holds::Id(Arc::clone(&region.tracked));
+            let link = Link {
+                route,
+                layout,
+                counted: terms.counted,
+                holds,
+                device: device.clone(),
+            };
+            Ok(Replica { region, link })
+        };
+        devices.iter().zip(addresses).map(replica).collect()
+    }
+}
+
+impl Replica {
+    /// If nothing else holds it, waits for its work and gives it up.
+    pub(crate) fn close(self) -> Result<()> {
+        drop(self.region);
+        self.link.close()
+    }
+}
+
+/// Checks that these GPUs, each with a name and its multicast clique, can share an endpoint.
+pub(crate) fn check_members(members: &[(String, crate::device::Uuid, Membership)]) -> Result<()> {
+    let mut seen = std::collections::HashMap::new();
+    for (name, uuid, clique) in members {
+        let (first, _, first_clique) = &members[0];
+        let reason = if let Some(other) = seen.insert(uuid, name) {
+            format!("{other} and {name} are one GPU, which can be a member only once")
+        } else if clique.is_apart_from(*first_clique) {
+            format!(
+                "{first} is in {first_clique} and {name} is in {clique}, so they share no NVLink domain"
+            )
+        } else {
+            continue;
+        };
+        return Err(ErrorKind::Unsupported {
+            feature: "multicast",
+            reason,
+        }
+        .into());
+    }
+    Ok(())
+}
+
+/// The switches hold only so many groups, and the driver reports that as being out of memory.
+fn blame_multicast(error: Error) -> Error {
+    match *error.kind() {
+        ErrorKind::Driver { function, code }
+            if code == Code::OUT_OF_MEMORY && function != "cuLogicalEndpointIdReserve" =>
+        {
+            ErrorKind::MulticastExhausted {
+                detail: format!("{function} failed with {code}"),
+            }
+            .into()
+        }
+        _ => blame_imex(error),
+    }
+}

@@ -1,0 +1,143 @@
+//! Reserved logical endpoint ids.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::{fmt, mem};
+
+use crate::context::Owned;
+use crate::device::Device;
+use crate::driver::lock;
+use crate::error::{ErrorKind, Result, check_index};
+
+/// Consecutive logical endpoint ids, so that a kernel can reach rank `r` as `base + r`.
+///
+/// An endpoint or an import takes one by index, and gives it back when it is torn down. The range is
+/// released when it and all of those are gone. Ids belong to the process, not to a GPU.
+///
+/// ```
+/// # use cuda_134::{Driver, Endpoint, sim::Machine};
+/// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
+/// let ids = device.reserve_ids(4)?;
+/// let endpoint = Endpoint::<u8>::builder(&device, 16).id(&ids, 2).build()?;
+/// assert_eq!(endpoint.id(), Some(ids.base() + 2));
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct IdRange {
+    reservation: Arc<Reservation>,
+    device: Device,
+}
+
+struct Reservation {
+    /// The base and the count.
+    ids: Owned<(u32, u32)>,
+    taken: Mutex<HashSet<u32>>,
+}
+
+/// The use of one id of a range.
+pub(super) struct Claim {
+    reservation: Option<Arc<Reservation>>,
+    pub(super) id: u32,
+}
+
+impl Device {
+    /// Reserves `count` consecutive ids, at least one. The driver chooses the base.
+    #[doc(alias = "cuLogicalEndpointIdReserve")]
+    pub fn reserve_ids(&self, count: u32) -> Result<IdRange> {
+        super::limits::require_fabric(self)?;
+        let (primary, count) = (&self.context()?.primary, count.max(1));
+        let reserve = || {
+            let mut base = 0;
+            // SAFETY: the pointer is to a live integer. Each claim holds the range, and is given
+            // up only when its id names nothing.
+            unsafe {
+                primary
+                    .enter()?
+                    .cuLogicalEndpointIdReserve(&mut base, count)?;
+                Ok(Owned::new(primary, (base, count), |cuda, (base, count)| {
+                    cuda.cuLogicalEndpointIdRelease(base, count)
+                }))
+            }
+        };
+        let ids = self.driver().reaper().with_room(|| Ok(()), reserve)?;
+        Ok(IdRange {
+            reservation: Arc::new(Reservation {
+                ids,
+                taken: Mutex::default(),
+            }),
+            device: self.clone(),
+        })
+    }
+}
+
+impl IdRange {
+    /// The first id.
+    pub fn base(&self) -> u32 {
+        self.reservation.ids.raw().0
+    }
+
+    /// How many ids it has.
+    pub fn count(&self) -> u32 {
+        self.reservation.ids.raw().1
+    }
+
+    fn claim(&self, device: &Device, index: u32) -> Result<Claim> {
+        self.device
+            .check_driver(crate::error::Operation::Connect, device)?;
+        check_index("id", index as usize, self.count() as usize)?;
+        let id = self.base() + index;
+        let take = || lock(&self.reservation.taken).insert(id);
+        if !take() {
+            // Its last user may have been dropped, and be waiting for its work to finish.
+            device.driver().reaper().drain();
+            if !take() {
+                return Err(ErrorKind::IdInUse { id }.into());
+            }
+        }
+        Ok(Claim {
+            reservation: Some(Arc::clone(&self.reservation)),
+            id,
+        })
+    }
+}
+
+/// An id of a caller's range, or else one of its own.
+pub(crate) type IdChoice = Option<(IdRange, u32)>;
+
+impl Claim {
+    pub(super) fn new(device: &Device, choice: &IdChoice) -> Result<Self> {
+        match choice {
+            Some((range, index)) => range.claim(device, *index),
+            None => device.reserve_ids(1)?.claim(device, 0),
+        }
+    }
+
+    /// Gives the id back, once it names nothing. The last holder releases the range.
+    pub(super) fn close(&mut self) -> Result<()> {
+        let Some(reservation) = self.reservation.take() else {
+            return Ok(());
+        };
+        lock(&reservation.taken).remove(&self.id);
+        Arc::into_inner(reservation).map_or(Ok(()), |mut last| last.ids.close())
+    }
+
+    /// Keeps the id taken, and its range reserved, for good.
+    pub(super) fn leak(&mut self) {
+        mem::forget(self.reservation.take());
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = self.close();
+    }
+}
+
+impl fmt::Debug for IdRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdRange")
+            .field("base", &self.base())
+            .field("count", &self.count())
+            .finish()
+    }
+}

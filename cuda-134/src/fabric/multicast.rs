@@ -1,0 +1,249 @@
+//! A multicast endpoint, as one of its GPUs sees it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::group::{Group, Replica, Terms, check_members};
+use super::launch::Request;
+use super::layout::DEFAULT_SIGNALS;
+use super::limits::require_multicast;
+use super::peer::{Far, PeerSlice, Reach, Target};
+use super::reduction::PullReduction;
+use super::signal::{LocalSignal, Signal};
+use crate::device::{CliqueKind, Device};
+use crate::error::{Operation, Result};
+use crate::memory::{DeviceSlice, Local};
+use crate::stream::{DEFAULT_DEADLINE, Stream};
+
+/// One GPU's handle on an array that has a replica on each of several GPUs.
+///
+/// A put or a reduction into it reaches every replica, this GPU's too, and a
+/// [pull-reduction](Stream::pull_reduce) combines them all. There is no get. For the ranks of a team,
+/// see [`Team::multicast`](crate::Team::multicast).
+///
+/// ```
+/// # use cuda_134::{Driver, Multicast, Sum, sim::Machine};
+/// # let devices = Driver::simulated(&Machine::gb200())?.devices()?;
+/// let replicas = Multicast::<u32>::new(&devices, 2)?; // one for each of the four
+/// let stream = devices[0].stream()?;
+/// let data = stream.upload(&[1, 20])?;
+/// stream.put(&data, &replicas[0])?;
+/// stream.pull_reduce(Sum, &replicas[0], &data)?;
+/// assert_eq!(stream.download(&data)?, [4, 80]);
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Multicast<T: Pod> {
+    pub(crate) replica: Replica,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+/// The options of a [`Multicast`], from [`Multicast::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MulticastBuilder<T: Pod> {
+    devices: Vec<Device>,
+    len: usize,
+    signals: u32,
+    deadline: Duration,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+/// A range of a [`Multicast`].
+#[derive(Clone, Copy, Debug)]
+pub struct MulticastSlice<'a, T: Pod>(PeerSlice<'a, T>);
+
+/// The source of a pull-reduction: a [`Multicast`], a [`MulticastSlice`], a
+/// [`MulticastWindow`](crate::MulticastWindow), or a reference to one. The trait is sealed.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a multicast endpoint that holds `{T}`")]
+pub trait Replicated<T: Pod>: Target<T> {}
+
+impl<T: Pod, R: Replicated<T> + ?Sized> Replicated<T> for &R {}
+
+impl<T: Pod> MulticastBuilder<T> {
+    /// How many signals each replica has. The default is 64.
+    pub fn signals(mut self, count: u32) -> Self {
+        self.signals = count;
+        self
+    }
+
+    /// How long to wait for the driver to build it. The default is 30 seconds.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Makes it, as [`Multicast::new`] does.
+    pub fn build(self) -> Result<Vec<Multicast<T>>> {
+        let devices = &self.devices;
+        let Some(first) = devices.first() else {
+            return Ok(Vec::new());
+        };
+        let member = |device: &Device| {
+            first.check_driver(Operation::Connect, device)?;
+            require_multicast(device)?;
+            Ok((
+                device.to_string(),
+                device.uuid(),
+                device.membership(CliqueKind::MulticastEndpoint)?,
+            ))
+        };
+        check_members(&devices.iter().map(member).collect::<Result<Vec<_>>>()?)?;
+        let terms = Terms {
+            members: devices.len() as u32,
+            len: self.len,
+            signals: self.signals,
+            shareable: false,
+            counted: devices
+                .iter()
+                .all(|device| device.capabilities().counted_operations()),
+        };
+        let group = Group::create::<T>(first, terms)?;
+        group.add(devices)?;
+        Ok(group
+            .bind(devices, self.deadline)?
+            .into_iter()
+            .map(Multicast::over)
+            .collect())
+    }
+}
+
+impl<T: Pod> Multicast<T> {
+    /// Makes `len` zeroed elements on each of `devices`, and gives a handle for each in the same
+    /// order. All replicas stay until the last handle, and its work, are gone.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) where these GPUs have no multicast,
+    /// and [`ErrorKind::MulticastExhausted`](crate::ErrorKind::MulticastExhausted) where it is used
+    /// up. Unicast works in both cases.
+    #[doc(alias = "cuLogicalEndpointAddDevice")]
+    pub fn new(devices: &[Device], len: usize) -> Result<Vec<Self>> {
+        Self::builder(devices, len).build()
+    }
+
+    /// As [`new`](Self::new), with options.
+    pub fn builder(devices: &[Device], len: usize) -> MulticastBuilder<T> {
+        MulticastBuilder {
+            devices: devices.to_vec(),
+            len,
+            signals: DEFAULT_SIGNALS,
+            deadline: DEFAULT_DEADLINE,
+            _element: PhantomData,
+        }
+    }
+
+    pub(crate) fn over(replica: Replica) -> Self {
+        Self {
+            replica,
+            _element: PhantomData,
+        }
+    }
+
+    /// How many elements each replica has.
+    pub fn len(&self) -> usize {
+        self.replica.link.layout.len as usize
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The GPU whose streams may use this handle.
+    pub fn device(&self) -> &Device {
+        &self.replica.region.device
+    }
+
+    /// This GPU's replica. A transfer between it and the same range of the whole works in place;
+    /// any other overlap is a race.
+    pub fn local(&self) -> DeviceSlice<'_, T> {
+        DeviceSlice::new(&self.replica.region, self.len())
+    }
+
+    /// A range of every replica, or [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange).
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<MulticastSlice<'_, T>> {
+        self.far().0.part("an endpoint", range).map(MulticastSlice)
+    }
+
+    /// A signal of every replica, to raise.
+    pub fn signal_all(&self, index: u32) -> Result<Signal<'_>> {
+        Signal::new(&self.replica.link, index)
+    }
+
+    /// A signal of this GPU's replica, to wait on.
+    pub fn signal(&self, index: u32) -> Result<LocalSignal<'_>> {
+        LocalSignal::new(&self.replica.region, &self.replica.link.layout, index)
+    }
+
+    /// Waits for the work that uses this handle, and gives it up. If it is the last, the endpoint is
+    /// torn down, and an error in that is returned.
+    pub fn close(self) -> Result<()> {
+        let waited = self.replica.link.tracked().wait();
+        waited.and(self.replica.close())
+    }
+}
+
+impl<T: Pod> MulticastSlice<'_, T> {
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A part of it, or [`ErrorKind::OutOfRange`](crate::ErrorKind::OutOfRange).
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self)
+    }
+}
+
+impl<T: Pod> Reach<T> for Multicast<T> {
+    #[inline]
+    fn far(&self) -> Far<'_, T> {
+        Far(PeerSlice::whole(&self.replica.link))
+    }
+}
+
+impl<T: Pod> Reach<T> for MulticastSlice<'_, T> {
+    #[inline]
+    fn far(&self) -> Far<'_, T> {
+        Far(self.0)
+    }
+}
+
+impl<T: Pod> Target<T> for Multicast<T> {}
+impl<T: Pod> Target<T> for MulticastSlice<'_, T> {}
+impl<T: Pod> Replicated<T> for Multicast<T> {}
+impl<T: Pod> Replicated<T> for MulticastSlice<'_, T> {}
+
+impl Stream {
+    /// Queues combining each element of `source` over all replicas, into `destination`.
+    ///
+    /// The range may be any. Sums of `f16` and `bf16` are accumulated in `f32`, and rounded once.
+    /// [`PullReduction`] lists the operations and types.
+    #[doc(alias = "fabric.try_pullred")]
+    pub fn pull_reduce<T: Pod, R: PullReduction<T>>(
+        &self,
+        _operation: R,
+        source: impl Replicated<T>,
+        destination: impl Local<T>,
+    ) -> Result<()> {
+        Request::pull(R::ENCODING, source.far().0, destination.as_slice())?.launch(self)
+    }
+}
+
+impl<T: Pod> fmt::Debug for Multicast<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Multicast")
+            .field("device", self.device())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! What each rank says in one round. All messages have one size, so that even ranks that call
+//! different collectives can exchange them and find that out.
+
+use std::fmt;
+
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const SIZE: usize = 512;
+const VERSION: u8 = 1;
+const HEADER: usize = 40;
+/// After the header: the outcome, a spare byte, and the payload's length.
+const PAYLOAD: usize = HEADER + 4;
+
+/// A collective, or one round of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Join,
+    Window,
+    WindowConnected,
+    Multicast,
+    MulticastCreated,
+    MulticastJoined,
+    MulticastBound,
+    CloseWindow,
+    CloseTeam,
+}
+
+/// What every rank must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Call {
+    pub(super) step: Step,
+    pub(super) element_size: usize,
+    /// For a close, the window's number.
+    pub(super) len: usize,
+    pub(super) signals: u32,
+}
+
+impl Call {
+    pub(super) fn bare(step: Step) -> Self {
+        Self {
+            step,
+            element_size: 0,
+            len: 0,
+            signals: 0,
+        }
+    }
+
+    pub(super) fn then(self, step: Step) -> Self {
+        Self { step, ..self }
+    }
+
+    pub(super) fn header(self, sequence: u64) -> Header {
+        Header([
+            u64::from_le_bytes([VERSION, self.step as u8, 0, 0, 0, 0, 0, 0]),
+            sequence,
+            self.element_size as u64,
+            self.len as u64,
+            self.signals.into(),
+        ])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Header([u64; HEADER / 8]);
+
+impl fmt::Display for Header {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, sequence, element_size, len, signals] = self.0;
+        let [version, step, ..] = first.to_le_bytes();
+        let array = format!("{len} elements of {element_size} bytes, with {signals} signals");
+        match step {
+            _ if version != VERSION => {
+                return write!(f, "something in protocol {version}, not {VERSION}");
+            }
+            _ if step == Step::Join as u8 => f.write_str("making a team"),
+            _ if step <= Step::WindowConnected as u8 => write!(f, "a window of {array}"),
+            _ if step <= Step::MulticastBound as u8 => write!(f, "a multicast window of {array}"),
+            _ if step == Step::CloseWindow as u8 => write!(f, "closing the window of round {len}"),
+            _ => f.write_str("closing the team"),
+        }?;
+        write!(f, " (round {sequence})")
+    }
+}
+
+// How a rank's own part went. Failures that a caller may fall back on keep their kind on every rank.
+const DONE: u8 = 0;
+const FAILED: u8 = 1;
+const RETRYABLE: u8 = 2;
+const UNSUPPORTED: u8 = 3;
+const EXHAUSTED: u8 = 4;
+
+pub(super) fn encode(header: Header, part: &Result<Vec<u8>>) -> Vec<u8> {
+    let (outcome, mut payload) = match part {
+        Ok(payload) => (DONE, payload.clone()),
+        Err(error) => match error.kind() {
+            ErrorKind::Unsupported { .. } => (UNSUPPORTED, error.to_string().into_bytes()),
+            ErrorKind::MulticastExhausted { detail } => (EXHAUSTED, detail.clone().into_bytes()),
+            _ if error.is_retryable() => (RETRYABLE, error.to_string().into_bytes()),
+            _ => (FAILED, error.to_string().into_bytes()),
+        },
+    };
+    // Only a message's text can be too long.
+    payload.truncate(SIZE - PAYLOAD);
+    let mut bytes: Vec<u8> = header
+        .0
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .collect();
+    bytes.extend([outcome, 0]);
+    bytes.extend((payload.len() as u16).to_le_bytes());
+    bytes.extend(payload);
+    bytes.resize(SIZE, 0);
+    bytes
+}
+
+pub(super) fn header(message: &[u8; SIZE]) -> Header {
+    let (words, _) = message.as_chunks();
+    Header(std::array::from_fn(|index| {
+        u64::from_le_bytes(words[index])
+    }))
+}
+
+/// The payload of `rank`, or its failure.
+pub(super) fn part(rank: usize, message: &[u8; SIZE]) -> Result<&[u8]> {
+    let len = u16::from_le_bytes([message[HEADER + 2], message[HEADER + 3]]);
+    let payload = &message[PAYLOAD..SIZE.min(PAYLOAD + usize::from(len))];
+    let text = || String::from_utf8_lossy(payload).into_owned();
+    Err(Error::from(match message[HEADER] {
+        DONE => return Ok(payload),
+        UNSUPPORTED => ErrorKind::Unsupported {
+            feature: "this collective",
+            reason: format!("on rank {rank}, {}", text()),
+        },
+        EXHAUSTED => ErrorKind::MulticastExhausted {
+            detail: format!("on rank {rank}, {}", text()),
+        },
+        outcome => ErrorKind::Rank {
+            rank,
+            message: text(),
+            retryable: outcome == RETRYABLE,
+        },
+    }))
+}
+
+/// Reads a payload of a fixed size.
+pub(super) fn fixed<const N: usize>(rank: usize, payload: &[u8]) -> Result<[u8; N]> {
+    payload.try_into().map_err(|_| {
+        let message = format!("it sent {} bytes where {N} belong", payload.len());
+        ErrorKind::Rank {
+            rank,
+            message,
+            retryable: false,
+        }
+        .into()
+    })
+}

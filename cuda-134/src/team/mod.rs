@@ -1,0 +1,253 @@
+//! Ranks that set up and tear down memory together, across threads or processes.
+
+mod bootstrap;
+mod message;
+mod multicast;
+mod session;
+mod window;
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use crate::device::{Device, Uuid};
+use crate::driver::{Opaque, lock};
+use crate::error::{ErrorKind, Operation, Result, check_index};
+use crate::fabric::Batch;
+use crate::stream::{DEFAULT_DEADLINE, Stream};
+pub use bootstrap::{Bootstrap, Threads};
+use message::{Call, Step, fixed};
+pub use multicast::MulticastWindow;
+use session::Session;
+pub use window::{Window, WindowBuilder};
+
+/// One rank of a group that shares memory: a thread or a process, with one GPU.
+///
+/// Making it, a window, or closing either is a collective: every rank calls the same ones in the same
+/// order, with the same sizes. If one rank's part fails, every rank gets an error and the team stays
+/// usable. A mismatch or a missed deadline poisons the team, and all its later collectives fail.
+///
+/// [`close`](Self::close) it. One that spans processes and is only dropped, or poisoned, leaks its
+/// windows, since nothing says that its peers have stopped writing.
+///
+/// ```
+/// use cuda_134::{Driver, Team, Threads, sim::Machine};
+///
+/// fn rank(driver: &Driver, rank: usize, bootstrap: Threads) -> cuda_134::Result<()> {
+///     let device = driver.device(rank)?;
+///     let (team, stream) = (Team::new(&device, bootstrap)?, device.stream()?);
+///     let window = team.window::<u64>(1)?;
+///
+///     let next = window.peer((rank + 1) % team.size())?;
+///     stream.put_signal(stream.upload(&[rank as u64])?, next, next.signal(0)?)?;
+///     stream.wait_signal(window.signal(0)?, 1)?;
+///     assert_eq!(stream.download(window.local())?, [(rank as u64 + 3) % 4]);
+///
+///     window.close()?;
+///     team.close()
+/// }
+///
+/// let driver = &Driver::simulated(&Machine::gb200())?;
+/// std::thread::scope(|scope| {
+///     for (index, bootstrap) in Threads::group(4).into_iter().enumerate() {
+///         scope.spawn(move || rank(driver, index, bootstrap).unwrap());
+///     }
+/// });
+/// # Ok::<(), cuda_134::Error>(())
+/// ```
+pub struct Team {
+    shared: Arc<Shared>,
+    barrier: Barrier,
+}
+
+/// What a team and its windows share.
+struct Shared {
+    device: Device,
+    rank: usize,
+    deadline: Duration,
+    /// Random, and the same on every rank. It starts the keys under which things are listed.
+    name: [u8; 16],
+    members: Vec<Member>,
+    session: Mutex<Session>,
+}
+
+struct Member {
+    /// Ranks may number their GPUs differently.
+    gpu: Uuid,
+    /// Its GPU, if it is a thread with this rank's driver.
+    nearby: Option<Device>,
+}
+
+/// Each rank raises slot 0 of every rank, and waits for its own to have heard from all. A fast
+/// rank's next signal may stand in for a slow one's, but only after every rank has arrived.
+struct Barrier {
+    window: Window<u8>,
+    arrive: Batch,
+    rounds: Mutex<u64>,
+}
+
+impl Team {
+    /// Joins the ranks of `bootstrap`, as the one that uses `device`. Collectives wait up to 30
+    /// seconds for each of their rounds.
+    ///
+    /// Threads with one driver reach each other by any transport. Processes need the fabric and an
+    /// IMEX channel.
+    pub fn new(device: &Device, bootstrap: impl Bootstrap) -> Result<Self> {
+        Self::with_deadline(device, bootstrap, DEFAULT_DEADLINE)
+    }
+
+    /// As [`new`](Self::new), with a deadline of the caller's.
+    pub fn with_deadline(
+        device: &Device,
+        bootstrap: impl Bootstrap,
+        deadline: Duration,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared::join(device, Box::new(bootstrap), deadline)?);
+        let mut arrive = None;
+        let window = WindowBuilder::new(&shared, 0)
+            .signals(1)
+            .build_with(|links| {
+                let mut batch = device.batch();
+                for link in links {
+                    batch.signal(crate::fabric::Signal::new(link, 0)?)?;
+                }
+                arrive = Some(batch.build()?);
+                Ok(())
+            })?;
+        let arrive = arrive.expect("a window is built only after its preparation");
+        Ok(Self {
+            shared,
+            barrier: Barrier {
+                window,
+                arrive,
+                rounds: Mutex::new(0),
+            },
+        })
+    }
+
+    /// This rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.shared.rank
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.shared.members.len()
+    }
+
+    /// This rank's GPU.
+    pub fn device(&self) -> &Device {
+        &self.shared.device
+    }
+
+    /// The GPU of any rank. Ordinals mean nothing from one process to the next.
+    pub fn gpu(&self, rank: usize) -> Result<Uuid> {
+        check_index("rank", rank, self.size())?;
+        Ok(self.shared.members[rank].gpu)
+    }
+
+    /// Waits for this rank's work on the team's windows, meets the others, and frees the windows
+    /// that were dropped. One that still lives can no longer reach other processes.
+    pub fn close(self) -> Result<()> {
+        lock(&self.shared.session).close()
+    }
+}
+
+impl Shared {
+    fn join(device: &Device, bootstrap: Box<dyn Bootstrap>, deadline: Duration) -> Result<Self> {
+        let rank = bootstrap.rank();
+        check_index("rank", rank, bootstrap.size())?;
+        let mut session = Session::new(bootstrap, deadline);
+
+        // Whoever can find this under its random key has the same driver. It stays listed until the
+        // next round, which every rank reaches only after it has looked.
+        let (key, registry) = (random_key(), device.driver().registry());
+        let own: Opaque = Arc::new(device.clone());
+        let _listing = registry.list(&key, &own);
+        let hellos = session.round(Call::bare(Step::Join), Ok([key, device.uuid().0].concat()))?;
+        let members = hellos.iter().enumerate().map(|(rank, hello)| {
+            let hello: [u8; 32] = fixed(rank, hello)?;
+            Ok(Member {
+                gpu: Uuid(fixed(rank, &hello[16..])?),
+                nearby: registry
+                    .find::<Device>(&hello[..16])
+                    .map(Arc::unwrap_or_clone),
+            })
+        });
+        let members: Result<Vec<_>> = members.collect();
+        session.round(
+            Call::bare(Step::Join),
+            members.as_ref().map(|_| Vec::new()).map_err(Clone::clone),
+        )?;
+        let members = members?;
+
+        session.spans_processes = members.iter().any(|member| member.nearby.is_none());
+        Ok(Self {
+            device: device.clone(),
+            rank,
+            deadline,
+            name: fixed(0, &hellos[0][..16])?,
+            members,
+            session: Mutex::new(session),
+        })
+    }
+
+    /// The key under which `rank` lists what it made in round `round`, for the threads beside it.
+    fn key(&self, round: u64, rank: usize) -> Vec<u8> {
+        [&self.name[..], &round.to_le_bytes(), &rank.to_le_bytes()].concat()
+    }
+
+    fn find<T: Send + Sync + 'static>(&self, round: u64, rank: usize) -> Result<Arc<T>> {
+        self.device
+            .driver()
+            .registry()
+            .find(&self.key(round, rank))
+            .ok_or_else(|| {
+                let message = "it has given up on this collective".to_owned();
+                ErrorKind::Rank {
+                    rank,
+                    message,
+                    retryable: false,
+                }
+                .into()
+            })
+    }
+}
+
+/// Bytes that no other call, in any process, will give.
+fn random_key() -> [u8; 16] {
+    // Each `RandomState` has keys of its own, from the system's random numbers.
+    let word = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    (u128::from(word()) << 64 | u128::from(word())).to_le_bytes()
+}
+
+impl Stream {
+    /// Makes later work wait until every rank's stream has reached its own barrier. That work then
+    /// sees all that they did before it. The host does not wait, and the bootstrap is not used.
+    ///
+    /// Queue a team's barriers on one stream, or order them. The stream's
+    /// [deadline](Self::set_deadline) applies.
+    pub fn barrier(&self, team: &Team) -> Result<()> {
+        self.device().check_same(Operation::Wait, team.device())?;
+        let Barrier {
+            window,
+            arrive,
+            rounds,
+        } = &team.barrier;
+        let mut rounds = lock(rounds);
+        self.run(arrive)?;
+        *rounds += 1;
+        self.wait_signal(window.signal(0)?, *rounds * team.size() as u64)
+    }
+}
+
+impl fmt::Debug for Team {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Team")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("device", self.device())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,202 @@
+//! A multicast endpoint with a replica on every rank.
+//!
+//! Rank 0 creates it. In each process, the lowest rank imports it and binds for all the ranks there.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+
+use super::message::{Step, fixed};
+use super::session::Kept;
+use super::window::WindowBuilder;
+use super::{Shared, Team};
+use crate::device::{CliqueKind, Device, Membership};
+use crate::driver::{Opaque, lock};
+use crate::error::Result;
+use crate::fabric::{
+    Far, Group, Multicast, Reach, Replica, Replicated, Target, Terms, check_members,
+    require_multicast,
+};
+use crate::module::{Argument, Lower, Lowered};
+
+/// A [`Multicast`] over all ranks of a [`Team`].
+///
+/// [`close`](Self::close) frees it. One that is only dropped stays until its team closes.
+pub struct MulticastWindow<T: Pod> {
+    multicast: Multicast<T>,
+    key: u64,
+    team: Arc<Shared>,
+}
+
+/// A replica on its way from the rank that bound it to the thread that it is for.
+type Parcel = Mutex<Option<Replica>>;
+
+impl Team {
+    /// Makes `len` zeroed elements on every rank, as the replicas of one multicast endpoint. It is a
+    /// collective of five rounds, whatever the team's size.
+    ///
+    /// # Errors
+    ///
+    /// Every rank gets [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) if any has no
+    /// multicast or two share a GPU, and
+    /// [`ErrorKind::MulticastExhausted`](crate::ErrorKind::MulticastExhausted) if it is used up. All
+    /// can then fall back on a [`window`](Self::window).
+    pub fn multicast<T: Pod>(&self, len: usize) -> Result<MulticastWindow<T>> {
+        self.window_builder(len).build_multicast()
+    }
+}
+
+impl<T: Pod> WindowBuilder<T> {
+    /// Makes it, as [`Team::multicast`] does.
+    pub fn build_multicast(self) -> Result<MulticastWindow<T>> {
+        let (team, device, call) = (&self.team, &self.team.device, self.call(Step::Multicast));
+        let mut session = lock(&team.session);
+        let key = session.next()?;
+        let offers = session.round(call, offer(device))?;
+        let terms = Terms {
+            members: team.members.len() as u32,
+            len: self.len,
+            signals: self.signals,
+            shareable: session.spans_processes,
+            counted: team.agree_on(&offers)?,
+        };
+
+        // The group outlives each round even after a failure here, since peers are using it.
+        let mut group = None;
+        let created = (team.rank == 0).then(|| {
+            let group = group.insert(Group::create::<T>(device, terms)?);
+            let exported = terms.shareable.then(|| group.export()).transpose()?;
+            Ok(exported.map_or(Vec::new(), |(handle, size)| {
+                [&handle[..], &size.to_le_bytes()].concat()
+            }))
+        });
+        let created = session.round(
+            call.then(Step::MulticastCreated),
+            created.unwrap_or(Ok(Vec::new())),
+        )?;
+
+        let (ranks, devices): (Vec<usize>, Vec<Device>) = (team.members.iter().enumerate())
+            .filter_map(|(rank, member)| Some((rank, member.nearby.clone()?)))
+            .unzip();
+        let joined = (ranks[0] == team.rank).then(|| {
+            if group.is_none() {
+                let export: [u8; 72] = fixed(0, &created[0])?;
+                let (handle, size) = (
+                    fixed(0, &export[..64])?,
+                    u64::from_le_bytes(fixed(0, &export[64..])?),
+                );
+                // SAFETY: rank 0 is another process, with these terms, and keeps its group.
+                group = Some(unsafe { Group::import::<T>(device, terms, handle, size) }?);
+            }
+            group.iter().try_for_each(|group| group.add(&devices))
+        });
+        session.round(
+            call.then(Step::MulticastJoined),
+            joined.unwrap_or(Ok(())).map(|()| Vec::new()),
+        )?;
+
+        let replicas = group.map_or(Ok(Vec::new()), |group| group.bind(&devices, team.deadline));
+        let registry = device.driver().registry();
+        let parcels = replicas.map(|replicas| {
+            let post = |(&rank, replica)| {
+                let parcel: Opaque = Arc::new(Parcel::new(Some(replica)));
+                (registry.list(&team.key(key, rank), &parcel), parcel)
+            };
+            ranks.iter().zip(replicas).map(post).collect::<Vec<_>>()
+        });
+        let call = call.then(Step::MulticastBound);
+        session.round(
+            call,
+            parcels.as_ref().map(|_| Vec::new()).map_err(Clone::clone),
+        )?;
+
+        // One more round, so that a rank may write only when each has taken charge of its replica.
+        let replica = team
+            .find::<Parcel>(key, team.rank)
+            .map(|parcel| lock(&parcel).take().expect("each parcel is for one rank"));
+        let kept = replica.as_ref().map_err(Clone::clone).map(|replica| Kept {
+            bindings: Box::new(Arc::clone(replica.link.tracked())),
+            outbound: vec![Arc::clone(replica.link.tracked())],
+            nearby: Vec::new(),
+        });
+        session.last_round(call, key, kept)?;
+        Ok(MulticastWindow {
+            multicast: Multicast::over(replica?),
+            key,
+            team: Arc::clone(team),
+        })
+    }
+}
+
+/// What a rank brings: whether it has counted operations, and its clique.
+fn offer(device: &Device) -> Result<Vec<u8>> {
+    require_multicast(device)?;
+    let clique = device.membership(CliqueKind::MulticastEndpoint)?;
+    Ok([
+        &[device.capabilities().counted_operations().into()][..],
+        &clique.to_bytes(),
+    ]
+    .concat())
+}
+
+impl Shared {
+    /// Checks the offers, as every rank does alike, and gives whether all can count.
+    fn agree_on(&self, offers: &[Vec<u8>]) -> Result<bool> {
+        let (mut members, mut counted) = (Vec::new(), true);
+        for (rank, (offer, member)) in offers.iter().zip(&self.members).enumerate() {
+            let [counts, clique @ ..] = fixed::<{ 1 + Membership::BYTES }>(rank, offer)?;
+            counted &= counts != 0;
+            members.push((
+                format!("rank {rank}"),
+                member.gpu,
+                Membership::from_bytes(clique).unwrap_or(Membership::None),
+            ));
+        }
+        check_members(&members).map(|()| counted)
+    }
+}
+
+impl<T: Pod> MulticastWindow<T> {
+    /// Waits for this rank's work on it, meets the other ranks, and frees it. It is a collective of
+    /// one round. A [`Batch`](crate::Batch) on it can no longer run.
+    pub fn close(self) -> Result<()> {
+        lock(&self.team.session).close_window(self.key)?;
+        self.multicast.replica.close()
+    }
+}
+
+impl<T: Pod> Deref for MulticastWindow<T> {
+    type Target = Multicast<T>;
+
+    fn deref(&self) -> &Multicast<T> {
+        &self.multicast
+    }
+}
+
+impl<T: Pod> Reach<T> for MulticastWindow<T> {
+    #[inline]
+    fn far(&self) -> Far<'_, T> {
+        self.multicast.far()
+    }
+}
+
+impl<T: Pod> Target<T> for MulticastWindow<T> {}
+impl<T: Pod> Replicated<T> for MulticastWindow<T> {}
+impl<T: Pod> Argument for MulticastWindow<T> {}
+
+impl<T: Pod> Lower for MulticastWindow<T> {
+    fn lower(&self) -> Lowered<'_> {
+        self.multicast.lower()
+    }
+}
+
+impl<T: Pod> fmt::Debug for MulticastWindow<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MulticastWindow")
+            .field("rank", &self.team.rank)
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! A rank's side of the rounds that collectives are made of, and what it keeps for its peers.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bootstrap::Bootstrap;
+use super::message::{self, Call, SIZE, Step};
+use crate::error::{Error, ErrorKind, Result};
+use crate::stream::Tracked;
+
+pub(super) struct Session {
+    /// Once the team is poisoned or closed, why.
+    bootstrap: Result<Box<dyn Bootstrap>>,
+    size: usize,
+    deadline: Duration,
+    sequence: u64,
+    /// The open windows, by the round that made each.
+    kept: BTreeMap<u64, Kept>,
+    /// Whether a peer may use this rank's memory without holding it.
+    pub(super) spans_processes: bool,
+}
+
+/// What must outlive a window that was only dropped.
+pub(super) struct Kept {
+    /// The memory that peers may write to.
+    pub(super) bindings: Box<dyn Any + Send>,
+    /// This rank's ways to other processes, which must fall silent before those unbind.
+    pub(super) outbound: Vec<Arc<Tracked>>,
+    /// What it reaches within its process. That is safe in any case, and is only waited for.
+    pub(super) nearby: Vec<Arc<Tracked>>,
+}
+
+impl Kept {
+    fn quiesce(&self) -> Result<()> {
+        self.outbound.iter().for_each(|tracked| tracked.revoke());
+        self.outbound
+            .iter()
+            .chain(&self.nearby)
+            .try_for_each(|tracked| tracked.settle())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.outbound
+            .iter()
+            .chain(&self.nearby)
+            .try_for_each(|tracked| tracked.check())
+    }
+}
+
+impl Session {
+    pub(super) fn new(bootstrap: Box<dyn Bootstrap>, deadline: Duration) -> Self {
+        Self {
+            size: bootstrap.size(),
+            bootstrap: Ok(bootstrap),
+            deadline,
+            sequence: 0,
+            kept: BTreeMap::new(),
+            spans_processes: false,
+        }
+    }
+
+    /// The number of the next round, or why there can be none.
+    pub(super) fn next(&self) -> Result<u64> {
+        self.bootstrap
+            .as_ref()
+            .map(|_| self.sequence)
+            .map_err(Error::clone)
+    }
+
+    /// Tells every rank how this one's part went, and gives all their payloads. If any part failed,
+    /// every rank gets an error and the team stays usable.
+    pub(super) fn round(&mut self, call: Call, part: Result<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        let ours = call.header(self.next()?);
+        self.sequence += 1;
+        // Taken out, so that a panic in it leaves the team poisoned. On any failure it is dropped,
+        // which lets some bootstraps tell the other ranks at once.
+        let mut bootstrap =
+            mem::replace(&mut self.bootstrap, Err(poisoned("its bootstrap panicked")))?;
+        let mut all = vec![0; self.size * SIZE];
+        let outcome = bootstrap.all_gather(&message::encode(ours, &part), &mut all, self.deadline);
+        let (messages, _) = all.as_chunks::<SIZE>();
+
+        let fault = match outcome {
+            Err(error) => Some(ErrorKind::Bootstrap {
+                collective: ours.to_string(),
+                kind: error.kind(),
+                cause: error.to_string(),
+            }),
+            Ok(()) => messages
+                .iter()
+                .map(message::header)
+                .enumerate()
+                .find(|(_, theirs)| *theirs != ours)
+                .map(|(rank, theirs)| ErrorKind::Mismatch {
+                    ours: ours.to_string(),
+                    rank,
+                    theirs: theirs.to_string(),
+                }),
+        };
+        if let Some(fault) = fault {
+            self.bootstrap = Err(poisoned(&fault.to_string()));
+            return Err(fault.into());
+        }
+        self.bootstrap = Ok(bootstrap);
+        part?;
+        let payload = |(rank, bytes)| message::part(rank, bytes).map(<[u8]>::to_vec);
+        messages.iter().enumerate().map(payload).collect()
+    }
+
+    /// The last round of making window `key`. Any rank that gets through it may start to write, so
+    /// `kept` stays unless all ranks are known to have failed.
+    pub(super) fn last_round(&mut self, call: Call, key: u64, kept: Result<Kept>) -> Result<()> {
+        let part = kept.map(|kept| {
+            self.kept.insert(key, kept);
+            Vec::new()
+        });
+        let outcome = self.round(call, part);
+        if outcome.is_err() && self.bootstrap.is_ok() {
+            self.kept.remove(&key);
+        }
+        outcome.map(drop)
+    }
+
+    /// Lets go of window `key`, once no rank can use it any more.
+    pub(super) fn close_window(&mut self, key: u64) -> Result<()> {
+        self.next()?;
+        let part = self.kept.get(&key).map_or(Ok(()), Kept::quiesce);
+        self.round(
+            Call {
+                len: key as usize,
+                ..Call::bare(Step::CloseWindow)
+            },
+            part.map(|()| Vec::new()),
+        )?;
+        self.kept.remove(&key).map_or(Ok(()), |kept| kept.check())
+    }
+
+    /// The same for every window, after which there are no more rounds.
+    pub(super) fn close(&mut self) -> Result<()> {
+        self.next()?;
+        let part = self.kept.values().try_for_each(Kept::quiesce);
+        self.round(Call::bare(Step::CloseTeam), part.map(|()| Vec::new()))?;
+        self.bootstrap = Err(ErrorKind::Closed.into());
+        mem::take(&mut self.kept).values().try_for_each(Kept::check)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // Nothing says that other processes have stopped writing, so the memory must stay bound.
+        if self.spans_processes {
+            mem::take(&mut self.kept)
+                .into_values()
+                .for_each(|kept| mem::forget(kept.bindings));
+        }
+    }
+}
+
+fn poisoned(cause: &str) -> Error {
+    ErrorKind::Poisoned {
+        cause: cause.to_owned(),
+    }
+    .into()
+}

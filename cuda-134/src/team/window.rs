@@ -1,0 +1,336 @@
+//! An endpoint on every rank, each connected to all.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::message::{Call, Step};
+use super::session::Kept;
+use super::{Shared, Team};
+use crate::driver::{Backoff, Opaque, lock};
+use crate::error::{Result, check_index};
+use crate::fabric::{
+    DEFAULT_SIGNALS, Endpoint, Holds, IdRange, Link, LocalSignal, Owner, PeerSlice, PeerView,
+    Pending, Ticket, Transport, WindowView,
+};
+use crate::memory::{DeviceBuffer, DeviceSlice, Local};
+use crate::module::{Argument, Lower, Lowered};
+use crate::stream::Tracked;
+
+/// An array on every rank of a [`Team`], which has an example. Each rank reaches all of them.
+///
+/// [`close`](Self::close) frees it. One that is only dropped stays until its team closes. As a kernel
+/// argument it is a `cuda_134::Window<T>`.
+pub struct Window<T: Pod> {
+    endpoint: Endpoint<T>,
+    /// By rank.
+    links: Vec<Link>,
+    /// The same, for kernels.
+    table: DeviceBuffer<PeerView>,
+    /// The links and the table, which a kernel uses.
+    resources: Vec<Arc<Tracked>>,
+    key: u64,
+    team: Arc<Shared>,
+}
+
+/// The options of a window, from [`Team::window_builder`].
+#[must_use]
+pub struct WindowBuilder<T: Pod> {
+    pub(super) team: Arc<Shared>,
+    pub(super) len: usize,
+    pub(super) signals: u32,
+    transport: Option<Transport>,
+    domain: Option<usize>,
+    _element: PhantomData<fn(T) -> T>,
+}
+
+impl Team {
+    /// Makes `len` zeroed elements on every rank, and connects each rank to all. It is a collective
+    /// of two rounds, whatever the team's size.
+    pub fn window<T: Pod>(&self, len: usize) -> Result<Window<T>> {
+        self.window_builder(len).build()
+    }
+
+    /// As [`window`](Self::window) or [`multicast`](Self::multicast), with options.
+    pub fn window_builder<T: Pod>(&self, len: usize) -> WindowBuilder<T> {
+        WindowBuilder::new(&self.shared, len)
+    }
+}
+
+/// One rank's own part of a window.
+struct Own<T: Pod> {
+    endpoint: Endpoint<T>,
+    /// An id for each rank. Threads of one driver need none: they use the owner's.
+    ids: Option<IdRange>,
+}
+
+impl<T: Pod> WindowBuilder<T> {
+    pub(super) fn new(team: &Arc<Shared>, len: usize) -> Self {
+        Self {
+            team: Arc::clone(team),
+            len,
+            signals: DEFAULT_SIGNALS,
+            transport: None,
+            domain: None,
+            _element: PhantomData,
+        }
+    }
+
+    /// How many signals each rank has, which all must agree on. The default is 64.
+    pub fn signals(mut self, count: u32) -> Self {
+        self.signals = count;
+        self
+    }
+
+    /// Makes other GPUs reach this rank by this transport, or fail. It does not apply to multicast.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.transport = Some(transport);
+        self
+    }
+
+    /// Places this rank's memory in a locality domain. It does not apply to multicast.
+    pub fn locality_domain(mut self, index: usize) -> Self {
+        self.domain = Some(index);
+        self
+    }
+
+    /// Makes it, as [`Team::window`] does.
+    pub fn build(self) -> Result<Window<T>> {
+        self.build_with(|_| Ok(()))
+    }
+
+    pub(super) fn call(&self, step: Step) -> Call {
+        Call {
+            step,
+            element_size: size_of::<T>(),
+            len: self.len,
+            signals: self.signals,
+        }
+    }
+
+    /// `prepare` is part of the collective, so its failure too reaches every rank.
+    pub(super) fn build_with(
+        self,
+        prepare: impl FnOnce(&[Link]) -> Result<()>,
+    ) -> Result<Window<T>> {
+        let team = &self.team;
+        let mut session = lock(&team.session);
+        let (key, spans_processes) = (session.next()?, session.spans_processes);
+
+        let own = self.create(spans_processes);
+        let registry = team.device.driver().registry();
+        let _listing = own.as_ref().map(|own| {
+            registry.list(
+                &team.key(key, team.rank),
+                &(Arc::clone(&own.endpoint.owner) as Opaque),
+            )
+        });
+        let ticket = match &own {
+            Ok(own) if spans_processes => own.endpoint.ticket().map(|ticket| ticket.to_bytes()),
+            Ok(_) => Ok(Vec::new()),
+            Err(error) => Err(error.clone()),
+        };
+        let tickets = session.round(self.call(Step::Window), ticket)?;
+        let own = own?;
+
+        let window = self.connect(key, &own, &tickets).and_then(|links| {
+            prepare(&links)?;
+            let views: Vec<_> = links.iter().map(PeerView::whole).collect();
+            let table = team.device.stream()?.upload(&views)?;
+            let resources = links
+                .iter()
+                .map(Link::tracked)
+                .chain([&table.as_slice().region.tracked])
+                .cloned()
+                .collect();
+            Ok((links, table, resources))
+        });
+        let kept = window
+            .as_ref()
+            .map(|(links, ..)| keep(&own.endpoint, links))
+            .map_err(Clone::clone);
+        // The endpoint outlives this round even after a failure here, since peers are importing it.
+        session.last_round(self.call(Step::WindowConnected), key, kept)?;
+        let (links, table, resources) = window?;
+        Ok(Window {
+            endpoint: own.endpoint,
+            links,
+            table,
+            resources,
+            key,
+            team: Arc::clone(team),
+        })
+    }
+
+    fn create(&self, spans_processes: bool) -> Result<Own<T>> {
+        let Shared {
+            device,
+            rank,
+            deadline,
+            members,
+            ..
+        } = &*self.team;
+        let mut builder = Endpoint::builder(device, self.len)
+            .signals(self.signals)
+            .deadline(*deadline)
+            .shareable(spans_processes);
+        if let Some(transport) = self.transport {
+            builder = builder.transport(transport);
+        }
+        if let Some(domain) = self.domain {
+            builder = builder.locality_domain(domain);
+        }
+        let ids = spans_processes
+            .then(|| device.reserve_ids(members.len() as u32))
+            .transpose()?;
+        if let Some(ids) = &ids {
+            builder = builder.id(ids, *rank as u32);
+        }
+        Ok(Own {
+            endpoint: builder.build()?,
+            ids,
+        })
+    }
+
+    /// Starts every import before it waits for any, and gives them all one deadline.
+    fn connect(&self, key: u64, own: &Own<T>, tickets: &[Vec<u8>]) -> Result<Vec<Link>> {
+        enum Started {
+            Nearby(Link),
+            Import(Pending),
+        }
+        let team = &self.team;
+        let start = |(rank, ticket): (usize, &Vec<u8>)| {
+            if team.members[rank].nearby.is_some() {
+                return team
+                    .find::<Owner>(key, rank)?
+                    .link(&team.device, None)
+                    .map(Started::Nearby);
+            }
+            let id = own.ids.clone().map(|ids| (ids, rank as u32));
+            // SAFETY: the rank is another process. It keeps its endpoint through the next round,
+            // and from then on until a round says that this rank has stopped using it.
+            unsafe { Pending::start(&team.device, &Ticket::from_bytes(ticket)?, &id) }
+                .map(Started::Import)
+        };
+        let started = tickets
+            .iter()
+            .enumerate()
+            .map(start)
+            .collect::<Result<Vec<_>>>()?;
+        let clock = Backoff::start();
+        let finish = |started| match started {
+            Started::Nearby(link) => Ok(link),
+            Started::Import(pending) => Pending::finish(
+                pending,
+                &team.device,
+                team.deadline.saturating_sub(clock.waited()),
+            ),
+        };
+        started.into_iter().map(finish).collect()
+    }
+}
+
+fn keep<T: Pod>(endpoint: &Endpoint<T>, links: &[Link]) -> Kept {
+    let (outbound, nearby) = links
+        .iter()
+        .partition::<Vec<_>, _>(|link| matches!(link.holds, Holds::Id(_)));
+    let tracked = |links: Vec<&Link>| links.into_iter().map(Link::tracked).cloned().collect();
+    Kept {
+        bindings: Box::new(Arc::clone(&endpoint.owner)),
+        outbound: tracked(outbound),
+        nearby: tracked(nearby),
+    }
+}
+
+impl<T: Pod> Window<T> {
+    /// How many elements each rank has.
+    pub fn len(&self) -> usize {
+        self.endpoint.len()
+    }
+
+    /// Whether they have none.
+    pub fn is_empty(&self) -> bool {
+        self.endpoint.is_empty()
+    }
+
+    /// This rank's elements.
+    #[inline]
+    pub fn local(&self) -> DeviceSlice<'_, T> {
+        self.endpoint.local()
+    }
+
+    /// One of this rank's signals, to wait on.
+    #[inline]
+    pub fn signal(&self, index: u32) -> Result<LocalSignal<'_>> {
+        self.endpoint.signal(index)
+    }
+
+    /// The elements and signals of any rank, this one included.
+    #[inline]
+    pub fn peer(&self, rank: usize) -> Result<PeerSlice<'_, T>> {
+        check_index("rank", rank, self.links.len())?;
+        Ok(PeerSlice::whole(&self.links[rank]))
+    }
+
+    /// Waits for this rank's work on it, meets the other ranks, and frees it. It is a collective of
+    /// one round. A [`Batch`](crate::Batch) on it can no longer reach other processes.
+    pub fn close(self) -> Result<()> {
+        lock(&self.team.session).close_window(self.key)?;
+        // The link to this rank is then the last holder of the endpoint.
+        drop((self.endpoint, self.resources));
+        let (imports, nearby): (Vec<_>, Vec<_>) = self
+            .links
+            .into_iter()
+            .partition(|link| matches!(link.holds, Holds::Id(_)));
+        imports
+            .into_iter()
+            .chain(nearby)
+            .map(Link::close)
+            .fold(Ok(()), Result::and)
+    }
+}
+
+impl<T: Pod> Argument for Window<T> {}
+
+impl<T: Pod> Lower for Window<T> {
+    fn lower(&self) -> Lowered<'_> {
+        let (local, layout) = (self.local(), &self.endpoint.owner.layout);
+        let view = WindowView {
+            peers: self.table.as_slice().address(),
+            local: local.address(),
+            size: layout.len,
+            signals: local.address() + layout.signals_start(),
+            signal_count: layout.signals,
+            rank: self.team.rank as u32,
+            ranks: self.links.len() as u32,
+            _padding: 0,
+        };
+        Lowered {
+            region: Some(local.region),
+            ..Lowered::view(&view, &self.resources, &self.team.device)
+        }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window")
+            .field("rank", &self.team.rank)
+            .field("ranks", &self.links.len())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T: Pod> fmt::Debug for WindowBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WindowBuilder")
+            .field("len", &self.len)
+            .field("signals", &self.signals)
+            .field("transport", &self.transport)
+            .field("domain", &self.domain)
+            .finish_non_exhaustive()
+    }
+}
