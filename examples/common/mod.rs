@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use cuda_134::sim::{Machine, Simulator};
 use cuda_134::{Driver, ErrorKind, LoadFailure};
 
-pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Runs `example` on the real driver where that has a GPU, and otherwise on the simulator.
 pub fn run(example: fn(&Driver) -> Result) -> ExitCode {

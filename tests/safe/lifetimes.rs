@@ -229,6 +229,21 @@ fn every_public_type_may_cross_threads() {
     )>();
     shared::<(Peer<f32>, PeerSlice<f32>)>();
     shared::<(
+        Team,
+        Window<f32>,
+        MulticastWindow<f32>,
+        Multicast<f32>,
+        MulticastSlice<f32>,
+    )>();
+    shared::<(
+        Batch,
+        BatchBuilder,
+        Signal,
+        LocalSignal,
+        Bindable<f32>,
+        IdRange,
+    )>();
+    shared::<(
         GreenContext,
         Domain,
         Striped<f32>,

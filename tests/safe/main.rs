@@ -1,16 +1,21 @@
 //! The safe layer, end to end on the simulator.
 
 mod bad_input;
+mod batches;
+mod bindings;
 mod domains;
 mod endpoints;
 mod failures;
 mod green;
+mod header;
 mod launch;
 mod lifetimes;
 mod memory;
 mod model;
+mod multicast;
 mod residency;
 mod rig;
+mod signals;
 mod tickets;
 mod transfers;
 mod views;

@@ -1,0 +1,50 @@
+//! Runs one rank for each GPU, as threads, or this process's rank under MPI.
+
+use cuda_134::{Driver, Team};
+
+use crate::common::Result;
+
+/// With the `mpi` feature each process is one rank, and ranks take the node's GPUs in turn.
+#[cfg(feature = "mpi")]
+pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
+    use cuda_134::Bootstrap;
+    use cuda_134_mpi::{Mpi, mpi};
+
+    let universe = mpi::initialize().ok_or("MPI has been initialised already")?;
+    let bootstrap = Mpi::new(&universe.world())?;
+    let device = driver.device(bootstrap.rank() % driver.device_count())?;
+    let team = Team::new(&device, bootstrap)?;
+    rank(&team)?;
+    Ok(team.close()?)
+}
+
+#[cfg(not(feature = "mpi"))]
+pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
+    use cuda_134::Threads;
+
+    let run_rank = |ordinal, bootstrap| -> Result {
+        let team = Team::new(&driver.device(ordinal)?, bootstrap)?;
+        rank(&team)?;
+        Ok(team.close()?)
+    };
+    std::thread::scope(|scope| {
+        let group = Threads::group(driver.device_count())
+            .into_iter()
+            .enumerate();
+        let threads: Vec<_> = group
+            .map(|(ordinal, bootstrap)| scope.spawn(move || run_rank(ordinal, bootstrap)))
+            .collect();
+        let mut failed = 0;
+        for (rank, thread) in threads.into_iter().enumerate() {
+            if let Err(error) = thread.join().unwrap_or(Err("it panicked".into())) {
+                eprintln!("rank {rank}: {error}");
+                failed += 1;
+            }
+        }
+        if failed == 0 {
+            Ok(())
+        } else {
+            Err(format!("{failed} rank(s) failed").into())
+        }
+    })
+}

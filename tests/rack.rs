@@ -1,0 +1,56 @@
+//! One NVL72 rack, with a simulated process for each rank. It takes most of the simulator's processes,
+//! so it has a binary of its own.
+
+#[path = "teams/rig.rs"]
+#[expect(dead_code, reason = "the other team tests use the rest")]
+mod rig;
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use cuda_134::sim::Machine;
+
+/// Each rank tells every rank its number. Gives a rank's bootstrap rounds, and its imports.
+fn exchange(ranks: usize) -> (usize, u64) {
+    let counts = Mutex::new(Vec::new());
+    let processes: Vec<_> = (0..ranks).collect();
+    let simulator = rig::clean(Machine::gb200().gpus(ranks), &processes, |rank| {
+        let rounds = rank.bootstrap.rounds.clone();
+        let team = rank.join()?;
+        let (stream, me) = (team.device().stream()?, team.rank());
+        stream.set_deadline(rig::PATIENT);
+        let window = team.window::<u32>(ranks)?;
+        let (number, mut batch) = (stream.upload(&[me as u32])?, team.device().batch());
+        for rank in 0..ranks {
+            let peer = window.peer(rank)?;
+            batch.put_signal(&number, peer.slice(me..=me)?, peer.signal(0)?)?;
+        }
+        stream.run(&batch.build()?)?;
+        drop(batch);
+        stream.wait_signal(window.signal(0)?, ranks as u64)?;
+        assert!(
+            stream
+                .download(window.local())?
+                .into_iter()
+                .eq(0..ranks as u32)
+        );
+        stream.barrier(&team)?;
+        window.close()?;
+        team.close()?;
+        counts.lock().unwrap().push(rounds.load(Ordering::Relaxed));
+        Ok(())
+    });
+    let counts = counts.into_inner().unwrap();
+    assert!(counts.len() == ranks && counts.iter().all(|&count| count == counts[0]));
+    (
+        counts[0],
+        simulator.calls_to("cuLogicalEndpointImport") / ranks as u64,
+    )
+}
+
+#[test]
+fn a_rack_takes_the_rounds_of_a_node_and_one_import_for_each_peer() {
+    // The team's barrier is a window too.
+    assert_eq!(exchange(4), (8, 2 * 3));
+    assert_eq!(exchange(72), (8, 2 * 71));
+}

@@ -1,0 +1,205 @@
+//! One's own memory, rebinding, id ranges, limits and cliques.
+
+use cuda_134::{CliqueKind, Driver, Endpoint, ErrorKind, Peer, Transport};
+
+use crate::rig::{self, assert_says, gb200, gh200};
+
+#[test]
+fn several_allocations_make_one_endpoint_and_outlive_their_handles() {
+    for machine in [
+        gb200(),
+        gb200().imex(false),
+        gb200().bind_alignment(4 << 20),
+        gh200(),
+    ] {
+        rig::pair(machine, |_, a, b| {
+            let (len, owner, stream) = (b.endpoint_limits()?.alignment(), b.stream()?, a.stream()?);
+            let (front, back) = (
+                b.alloc_bindable::<u8>(len)?,
+                b.alloc_bindable::<u8>(2 * len)?,
+            );
+            owner.upload_into(b"kept", back.slice(2..6)?)?;
+            let peer = Endpoint::builder(&b, 3 * len)
+                .memory(&front)
+                .memory(&back)
+                .build()?
+                .connect(&a)?;
+            front.close()?;
+
+            let data = stream.upload(b"across--")?;
+            stream.put_signal(
+                data.slice(..6)?,
+                peer.slice(len - 4..len + 2)?,
+                peer.signal(63)?,
+            )?;
+            stream.get(peer.slice(len - 2..len + 6)?, &data)?;
+            assert_eq!(stream.download(&data)?, b"rosskept");
+            assert_eq!(owner.download(back.slice(..6)?)?, b"sskept");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_rebind_reaches_every_connection_and_import_and_keeps_the_signals() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let (len, owner) = (b.endpoint_limits()?.alignment(), b.stream()?);
+        let [front, old, new] = [
+            b.alloc_bindable::<u8>(len)?,
+            b.alloc_bindable(len)?,
+            b.alloc_bindable(len)?,
+        ];
+        let endpoint = Endpoint::builder(&b, 2 * len)
+            .memory(&front)
+            .memory(&old)
+            .build()?;
+        let stranger = Driver::on_simulator(simulator)?.device(0)?;
+        // SAFETY: the import's work is waited for before the rebind, and before the endpoint goes.
+        let imported = unsafe { Peer::<u8>::import(&stranger, &endpoint.ticket()?) }?;
+        let peers = [
+            endpoint.connect(&a)?,
+            endpoint.connect_with(&a, Transport::Mapped)?,
+            endpoint.connect(&b)?,
+            imported,
+        ];
+        let write = |value: u8| {
+            peers.iter().enumerate().try_for_each(|(i, peer)| {
+                let stream = peer.device().stream()?;
+                stream.put_signal(
+                    stream.upload(&[value])?,
+                    peer.slice(len + i..=len + i)?,
+                    peer.signal(0)?,
+                )?;
+                // The rebind itself waits for this process's work.
+                if i == 3 { stream.synchronize() } else { Ok(()) }
+            })
+        };
+
+        write(1)?;
+        endpoint.rebind(1, &new)?;
+        write(2)?;
+        owner.wait_signal(endpoint.signal(0)?, 8)?;
+        assert_eq!(owner.download(old.slice(..4)?)?, [1; 4]);
+        assert_eq!(owner.download(new.slice(..4)?)?, [2; 4]);
+        assert_eq!(simulator.calls_to("cuLogicalEndpointImport"), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn memory_that_does_not_fit_is_refused_and_the_endpoint_carries_on() {
+    rig::pair(gb200(), |_, a, b| {
+        let len = a.endpoint_limits()?.alignment();
+        let (good, ragged, far) = (
+            a.alloc_bindable::<u8>(len)?,
+            a.alloc_bindable(len + 1)?,
+            b.alloc_bindable(len)?,
+        );
+        let build = |len, memory| Endpoint::builder(&a, len).memory(memory).build();
+        assert_says(
+            build(len + 1, &ragged),
+            &["2097153 bytes", "multiple of 2097152"],
+        );
+        assert_says(build(len - 1, &good), &["2097152 bytes in all", "2097151"]);
+        assert_says(build(len, &far), &["GPU 1", "GPU 0"]);
+
+        let endpoint = build(len, &good)?;
+        assert_says(endpoint.rebind(1, &good), &["no binding 1: there are 1"]);
+        assert_says(
+            endpoint.rebind(0, &ragged),
+            &["2097153 bytes", "has 2097152"],
+        );
+        assert_says(endpoint.rebind(0, &far), &["GPU 1"]);
+        a.stream()?.fill(endpoint.local(), 1)
+    });
+}
+
+#[test]
+fn an_endpoint_takes_no_work_after_a_rebind_that_failed_half_way() {
+    for function in [
+        "cuLogicalEndpointUnbind",
+        "cuMemMap",
+        "cuLogicalEndpointBindMem",
+        "cuMemSetAccess",
+    ] {
+        rig::pair(gb200(), |simulator, a, b| {
+            let len = b.endpoint_limits()?.alignment();
+            let endpoint = Endpoint::<u8>::builder(&b, len)
+                .memory(&b.alloc_bindable(len)?)
+                .build()?;
+            let (peer, new, stream, data) = (
+                endpoint.connect(&a)?,
+                b.alloc_bindable(len)?,
+                a.stream()?,
+                a.alloc(1)?,
+            );
+            simulator.fail_call(function, 0, 999);
+            assert_says(endpoint.rebind(0, &new), &[function]);
+            assert!(matches!(
+                stream.put(&data, peer.slice(..1)?).unwrap_err().kind(),
+                ErrorKind::Closed
+            ));
+            assert_says(endpoint.rebind(0, &new), &["failed to rebind"]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_range_of_ids_is_shared_out_and_released_last() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let theirs = Endpoint::<u8>::new(&Driver::on_simulator(simulator)?.device(1)?, 1)?;
+        let ids = a.reserve_ids(3)?;
+        let build = |index| Endpoint::<u8>::builder(&b, 1).id(&ids, index).build();
+        let own = build(0)?;
+        // SAFETY: no work is queued on it, and the endpoint outlives the call.
+        let peer = unsafe {
+            Peer::<u8>::importer(&a)
+                .id(&ids, 2)
+                .import(&theirs.ticket()?)
+        }?;
+        assert_eq!(
+            [own.id(), peer.id()],
+            [Some(ids.base()), Some(ids.base() + 2)]
+        );
+        assert_says(build(2), &["is in use"]);
+        assert_says(build(3), &["no id 3: there are 3"]);
+
+        // An id that only queued work still holds is waited for.
+        b.stream()?.fill(own.local(), 1)?;
+        drop(own);
+        let again = build(0)?;
+        drop((ids, again));
+        assert_eq!(simulator.calls_to("cuLogicalEndpointIdRelease"), 0);
+        peer.close()?;
+        assert_eq!(simulator.calls_to("cuLogicalEndpointIdRelease"), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn limits_cliques_and_the_cluster_can_be_read() {
+    rig::pair(
+        gb200()
+            .cliques(&[4, 9])
+            .bind_alignment(8 << 20)
+            .max_endpoint_size(1 << 30),
+        |_, a, b| {
+            let limits = a.endpoint_limits()?;
+            assert_eq!((limits.alignment(), limits.max_size()), (8 << 20, 1 << 30));
+            let cliques = b.cliques()?;
+            let unicast = cliques
+                .iter()
+                .find(|clique| clique.kind() == CliqueKind::UnicastEndpoint);
+            assert_eq!(unicast.map(|clique| clique.id()), Some(9));
+            assert_eq!(a.cluster()?, b.cluster()?);
+            Ok(())
+        },
+    );
+    rig::pair(gh200().driver(13000), |_, a, _| {
+        assert_says(a.cliques(), &["13.4", "13.0"]);
+        assert_says(a.reserve_ids(1), &["13.3", "13.0"]);
+        assert_says(a.multicast_limits(2), &["multicast is not available"]);
+        Ok(())
+    });
+}

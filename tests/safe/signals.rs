@@ -1,0 +1,149 @@
+//! Signals, on every route.
+
+use std::time::Duration;
+
+use cuda_134::sim::Machine;
+use cuda_134::{Endpoint, ErrorKind, Sum, Transport};
+use proptest::prelude::*;
+
+use crate::rig::{self, assert_says, gb200, gh200, seeded};
+
+pub fn machines() -> impl Strategy<Value = Machine> {
+    let machine = prop_oneof![
+        Just(gb200()),
+        Just(gb200().counted_ops(false)),
+        Just(gh200())
+    ];
+    (machine, any::<u64>()).prop_map(|(machine, seed)| machine.seed(seed))
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    /// The receiver copies as soon as its wait ends, so a signal that is early gives wrong numbers.
+    #[test]
+    fn a_signal_comes_after_all_of_its_data_and_counts_once(
+        machine in machines(),
+        (from, to) in prop_oneof![Just((0, 0)), (0..5_usize, 0..5_usize)],
+        len in prop_oneof![0..40_usize, (0..3_000_usize).prop_map(|n| 4 * n), 250_000..300_000_usize],
+    ) {
+        rig::pair(machine, |_, a, b| {
+            let inbox = Endpoint::<u32>::new(&b, to + len)?;
+            let (peer, sender, receiver) = (inbox.connect(&a)?, a.stream()?, b.stream()?);
+            let values: Vec<u32> = (1..=(from + len) as u32).collect();
+            let (data, seen) = (sender.upload(&values)?, b.alloc::<u32>(len)?);
+            let (source, destination) = (data.slice(from..)?, peer.slice(to..)?);
+            for round in 1..=2 {
+                receiver.wait_signal(inbox.signal(5)?, round.into())?;
+                receiver.copy(inbox.local().slice(to..)?, &seen)?;
+                match round {
+                    1 => sender.put_signal(source, destination, peer.signal(5)?)?,
+                    _ => sender.reduce_signal(Sum, source, destination, peer.signal(5)?)?,
+                }
+                let expected = values[from..].iter().map(|value| value * round);
+                assert!(receiver.download(&seen)?.into_iter().eq(expected));
+            }
+            sender.synchronize()?;
+            assert_eq!(receiver.signal_count(inbox.signal(5)?)?, 2);
+            assert_eq!(receiver.signal_count(inbox.signal(4)?)?, 0);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn signals_of_every_kind_add_up_in_one_slot_and_touch_no_element() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let inbox = Endpoint::<u8>::builder(&b, 256).signals(1).build()?;
+        let (stream, own, data) = (a.stream()?, b.stream()?, a.alloc::<u8>(32)?);
+        let (fabric, mapped) = (
+            inbox.connect(&a)?,
+            inbox.connect_with(&a, Transport::Mapped)?,
+        );
+        let itself = inbox.connect(&b)?;
+        let calls = simulator.calls();
+        for peer in [&fabric, &mapped] {
+            stream.signal(peer.signal(0)?)?;
+            stream.put_signal(&data, peer.slice(..32)?, peer.signal(0)?)?;
+            stream.put_signal(&data, peer.slice(3..35)?, peer.signal(0)?)?;
+        }
+        own.signal(itself.signal(0)?)?;
+        own.wait_signal(inbox.signal(0)?, 7)?;
+        assert_eq!(simulator.calls() - calls, 8);
+        assert_eq!(own.download(inbox.local())?, [0; 256]);
+        stream.synchronize()?;
+        assert_eq!(own.signal_count(inbox.signal(0)?)?, 7);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_late_peer_is_reported_at_the_deadline_and_nothing_stale_is_signalled_on() {
+    for machine in [gb200(), gh200()] {
+        rig::pair(machine, |_, a, b| {
+            let (inbox, next) = (Endpoint::<u8>::new(&a, 1)?, Endpoint::<u8>::new(&b, 1)?);
+            let (stream, late, onward) = (a.stream()?, b.stream()?, next.connect(&a)?);
+            stream.set_deadline(Duration::from_millis(3));
+            stream.wait_signal(inbox.signal(0)?, 1)?;
+            stream.put_signal(inbox.local(), &onward, onward.signal(0)?)?;
+            stream.signal(onward.signal(0)?)?;
+            let error = stream.synchronize().unwrap_err();
+            assert!(
+                matches!(error.kind(), ErrorKind::Timeout { device: 0, .. })
+                    && !error.is_retryable()
+            );
+            assert!(error.to_string().contains("3ms"), "{error}");
+            assert_eq!(late.signal_count(next.signal(0)?)?, 0);
+
+            // A wait alone can be repeated, and the signal still counts when it comes.
+            stream.wait_signal(inbox.signal(0)?, u64::MAX)?;
+            assert!(stream.synchronize().unwrap_err().is_retryable());
+            stream.set_deadline(Duration::MAX);
+            stream.wait_signal(inbox.signal(0)?, 1)?;
+            late.signal(inbox.connect(&b)?.signal(0)?)?;
+            stream.synchronize()
+        });
+    }
+}
+
+#[test]
+fn a_failed_put_raises_no_signal_and_is_not_retryable() {
+    rig::pair(
+        Machine::rubin().gpus(2).counted_ops(false),
+        |simulator, a, b| {
+            let (inbox, stream) = (Endpoint::<u8>::new(&b, 100_001)?, a.stream()?);
+            let peer = inbox.connect(&a)?;
+            simulator.fail_next_transfer();
+            stream.put_signal(a.alloc(100_001)?, &peer, peer.signal(0)?)?;
+            assert!(!stream.synchronize().unwrap_err().is_retryable());
+            assert_eq!(b.stream()?.signal_count(inbox.signal(0)?)?, 0);
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn a_wrong_signal_is_refused() {
+    rig::pair(gb200().peer_atomics(false), |_, a, b| {
+        let (inbox, other) = (
+            Endpoint::<u8>::builder(&b, 1).signals(2).build()?,
+            Endpoint::<u8>::new(&b, 1)?,
+        );
+        let (stream, peer, data) = (a.stream()?, inbox.connect(&a)?, a.alloc(1)?);
+        assert_says(peer.signal(2), &["no signal 2: there are 2"]);
+        assert_says(inbox.signal(u32::MAX), &["no signal 4294967295"]);
+        assert_says(
+            stream.put_signal(&data, &peer, other.connect(&a)?.signal(0)?),
+            &["not of the destination"],
+        );
+        assert_says(
+            stream.wait_signal(inbox.signal(0)?, 1),
+            &["operand of GPU 1"],
+        );
+        assert_says(
+            stream.signal(inbox.connect_with(&a, Transport::Mapped)?.signal(0)?),
+            &["no native atomics"],
+        );
+        Ok(())
+    });
+}

@@ -1,0 +1,219 @@
+//! Teams in which a rank fails, is late, or disagrees. None may hang.
+
+use std::fmt::Debug;
+use std::sync::Barrier;
+use std::time::Duration;
+use std::{io, panic};
+
+use cuda_134::sim::Machine;
+use cuda_134::{Error, ErrorKind, Result, Team};
+
+use crate::rig;
+
+#[track_caller]
+fn says<T: Debug>(outcome: Result<T>, parts: &[&str]) -> Error {
+    let error = outcome.unwrap_err();
+    for part in parts {
+        assert!(
+            error.to_string().contains(part),
+            "{part:?} is not in {error}"
+        );
+    }
+    error
+}
+
+#[test]
+fn another_length_type_or_collective_fails_on_every_rank_and_poisons_the_team() {
+    type Call = fn(&Team) -> Result<()>;
+    let others: [(Call, &str); 4] = [
+        (
+            |team| team.window::<u32>(9).map(drop),
+            "9 elements of 4 bytes",
+        ),
+        (
+            |team| team.window::<u64>(8).map(drop),
+            "8 elements of 8 bytes",
+        ),
+        (
+            |team| team.window_builder::<u32>(8).signals(3).build().map(drop),
+            "3 signals",
+        ),
+        (
+            |team| team.multicast::<u32>(8).map(drop),
+            "a multicast window",
+        ),
+    ];
+    for (other, words) in others {
+        rig::clean(Machine::gb200(), &[0, 0, 0], |rank| {
+            let team = rank.join()?;
+            let outcome = if team.rank() == 2 {
+                other(&team)
+            } else {
+                team.window::<u32>(8).map(drop)
+            };
+            let error = says(outcome, &["a window of 8 elements of 4 bytes", words]);
+            assert!(matches!(error.kind(), ErrorKind::Mismatch { .. }));
+            says(team.window::<u32>(8), &["poisoned", words]);
+            says(team.close(), &["poisoned"]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn closing_different_windows_unbinds_neither() {
+    let simulator = rig::run(Machine::gb200(), &[0, 1], |rank| {
+        let team = rank.join()?;
+        let mut windows = vec![team.window::<u8>(1)?, team.window::<u8>(1)?];
+        says(windows.remove(team.rank()).close(), &["closing the window"]);
+        Ok(())
+    });
+    assert_eq!(simulator.calls_to("cuLogicalEndpointUnbind"), 0);
+}
+
+#[test]
+fn a_rank_that_panics_gives_the_others_an_error_and_its_memory_stays_for_them() {
+    let unwound = Barrier::new(2);
+    let simulator = rig::run(Machine::gb200(), &[0, 1], |rank| {
+        let team = rank.join()?;
+        let window = team.window::<u8>(1)?;
+        if team.rank() == 1 {
+            let unwind = panic::AssertUnwindSafe(move || {
+                let _objects = (team, window);
+                panic::resume_unwind(Box::new(()))
+            });
+            assert!(panic::catch_unwind::<_, ()>(unwind).is_err());
+            unwound.wait();
+            return Ok(());
+        }
+        unwound.wait();
+        let stream = team.device().stream()?;
+        stream.put(window.local(), window.peer(1)?)?;
+        stream.set_deadline(Duration::from_millis(2));
+        stream.barrier(&team)?;
+        says(stream.synchronize(), &["waited 2ms for a signal"]);
+        says(window.close(), &["rank 1 has left"]);
+        Ok(())
+    });
+    assert_eq!(simulator.calls_to("cuLogicalEndpointUnbind"), 0);
+}
+
+#[test]
+fn a_rank_that_never_joins_gives_an_error_at_the_deadline() {
+    let given_up = Barrier::new(2);
+    rig::clean(Machine::gb200(), &[0, 1], |rank| {
+        if rank.index == 0 {
+            let error = says(
+                Team::with_deadline(&rank.device, rank.bootstrap, Duration::from_millis(5)),
+                &["1 of 2 ranks", "5ms"],
+            );
+            assert!(matches!(
+                error.kind(),
+                ErrorKind::Bootstrap {
+                    kind: io::ErrorKind::TimedOut,
+                    ..
+                }
+            ));
+        }
+        given_up.wait();
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_never_joins_a_multicast_gives_an_error_at_the_deadline() {
+    let given_up = Barrier::new(2);
+    rig::clean(Machine::gb200(), &[0, 0], |mut rank| {
+        if rank.index == 0 {
+            // The team is made patiently, and only the round that nobody answers is cut short.
+            rank.bootstrap.hurry_after(4, Duration::from_millis(5));
+        }
+        let team = rank.join()?;
+        if team.rank() == 0 {
+            says(
+                team.multicast::<u8>(1),
+                &["a multicast window", "1 of 2 ranks"],
+            );
+        }
+        given_up.wait();
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failure_on_one_rank_reaches_all_leaks_nothing_and_leaves_the_team_usable() {
+    let armed = Barrier::new(3);
+    rig::clean(Machine::gb200(), &[0, 1, 2], |rank| {
+        let simulator = rank.simulator;
+        let team = rank.join()?;
+        let unicast = [
+            "cuLogicalEndpointIdReserve",
+            "cuLogicalEndpointCreate",
+            "cuLogicalEndpointBindMem",
+            "cuLogicalEndpointExport",
+            "cuLogicalEndpointImport",
+            "cuMemcpyAsync",
+        ];
+        let multicast = [
+            "cuLogicalEndpointCreate",
+            "cuLogicalEndpointImport",
+            "cuLogicalEndpointAddDevice",
+            "cuLogicalEndpointQuery",
+            "cuMemCreate",
+            "cuLogicalEndpointBindMem",
+        ];
+        for (index, function) in unicast.into_iter().chain(multicast).enumerate() {
+            if armed.wait().is_leader() {
+                simulator.fail_call(function, 0, 919);
+            }
+            armed.wait();
+            let outcome = if index < unicast.len() {
+                team.window::<u8>(1).map(drop)
+            } else {
+                team.multicast::<u8>(1).map(drop)
+            };
+            assert!(says(outcome, &[function, "919"]).is_retryable());
+        }
+        team.window::<u8>(1)?.close()?;
+        team.close()
+    });
+}
+
+#[test]
+fn processes_without_imex_are_told_the_channel_device() {
+    rig::clean(Machine::gb200().imex(false), &[0, 1], |rank| {
+        says(
+            rank.join(),
+            &["/dev/nvidia-caps-imex-channels/channel", "IMEX"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_in_another_nvlink_domain_is_named_before_any_import() {
+    let simulator = rig::clean(Machine::gb200().gpus(2).cliques(&[3, 8]), &[0, 1], |rank| {
+        says(rank.join(), &["clique 3", "clique 8", "NVLink domain"]);
+        Ok(())
+    });
+    assert_eq!(simulator.calls_to("cuLogicalEndpointImport"), 0);
+}
+
+#[test]
+fn every_rank_hears_that_multicast_is_missing_or_used_up_and_unicast_still_works() {
+    for (machine, exhausted) in [
+        (Machine::gb200().multicast_groups(0), true),
+        (Machine::gb200().multicast(false), false),
+    ] {
+        rig::clean(machine, &[0, 1, 2], |rank| {
+            let team = rank.join()?;
+            match team.multicast::<u8>(1).unwrap_err().kind() {
+                ErrorKind::MulticastExhausted { .. } if exhausted => {}
+                ErrorKind::Unsupported { .. } if !exhausted => {}
+                other => panic!("{other}"),
+            }
+            team.window::<u8>(1)?.close()?;
+            team.close()
+        });
+    }
+}

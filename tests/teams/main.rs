@@ -1,0 +1,5 @@
+//! Teams and windows. A leaked window keeps its simulated process, so these have a binary of their own.
+
+mod faults;
+mod rig;
+mod windows;
