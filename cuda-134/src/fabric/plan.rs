@@ -290,6 +290,42 @@ mod tests {
     }
 
     #[test]
+    fn only_whole_blocks_under_a_unit_count_themselves() {
+        let shares = |source, destination, bytes, can_count| {
+            let cut = Cut::new(source, destination, bytes);
+            Shares::new(
+                cut,
+                Schedule::pipeline(cut, Limits::new(152, 226 << 10)),
+                can_count,
+            )
+        };
+        let flag = |first, other| Shares {
+            counted: false,
+            first,
+            other,
+        };
+        assert_eq!(
+            shares(0, 32, 4096, true),
+            Shares {
+                counted: true,
+                first: SIGNAL_UNIT - 4096,
+                other: 0
+            }
+        );
+        assert_eq!(shares(0, 32, 4096, false), flag(SIGNAL_UNIT, SIGNAL_UNIT));
+        assert_eq!(shares(0, 0, 0, true), flag(SIGNAL_UNIT, SIGNAL_UNIT));
+        // Two chunks and the edges.
+        assert_eq!(
+            shares(4, 4, 8192, true),
+            flag(SIGNAL_UNIT / 3 + 1, SIGNAL_UNIT / 3)
+        );
+        assert_eq!(
+            shares(0, 0, 1 << 20, true),
+            flag(SIGNAL_UNIT / 128, SIGNAL_UNIT / 128)
+        );
+    }
+
+    #[test]
     fn the_ranges_suggested_for_a_float_reduction_work() {
         for len in 0..20 {
             for range in (0..=len).flat_map(|end| (0..=end).map(move |start| start..end)) {
