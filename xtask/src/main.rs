@@ -3,6 +3,7 @@
 mod bindings;
 mod fabric;
 mod generated;
+mod nvrtc;
 mod ptx;
 mod shell;
 mod toolkit;

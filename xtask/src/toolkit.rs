@@ -43,25 +43,42 @@ impl Release {
             runtime,
             cccl,
         } = self;
-        let dir = shell::work_dir("toolkits")?.join(format!("{compiler}_{runtime}_{cccl}"));
-        fill_once(&dir, |staging| {
-            println!("fetching CUDA {compiler}");
-            shell::run(
-                shell::tool("PYTHON", "python3")
-                    .args(["-m", "pip", "install", "--quiet", "--no-deps"])
-                    .args(["--only-binary=:all:", "--target"])
-                    .arg(staging)
-                    .arg(format!("nvidia-cuda-nvcc=={compiler}"))
-                    .arg(format!("nvidia-cuda-crt=={compiler}"))
-                    .arg(format!("nvidia-nvvm=={compiler}"))
-                    .arg(format!("nvidia-cuda-runtime=={runtime}"))
-                    .arg(format!("nvidia-cuda-cccl=={cccl}")),
-            )
-            .map(drop)
-        })
-        .with_context(|| format!("cannot fetch CUDA {compiler}, which takes Python and pip"))?;
-        Ok(Toolkit(dir.join("nvidia/cu13")))
+        let wheels = [
+            format!("nvidia-cuda-nvcc=={compiler}"),
+            format!("nvidia-cuda-crt=={compiler}"),
+            format!("nvidia-nvvm=={compiler}"),
+            format!("nvidia-cuda-runtime=={runtime}"),
+            format!("nvidia-cuda-cccl=={cccl}"),
+        ];
+        let folder = format!("{compiler}_{runtime}_{cccl}");
+        install(&format!("CUDA {compiler}"), &folder, &wheels).map(Toolkit)
     }
+
+    /// The folder of this release's NVRTC libraries, likewise.
+    pub fn fetch_nvrtc(self) -> Result<PathBuf> {
+        let version = self.compiler;
+        let wheels = [format!("nvidia-cuda-nvrtc=={version}")];
+        let folder = format!("nvrtc_{version}");
+        Ok(install(&format!("NVRTC {version}"), &folder, &wheels)?.join("lib"))
+    }
+}
+
+/// Unpacks `wheels` into a folder of the cache, unless it exists, and returns their common root.
+fn install(what: &str, folder: &str, wheels: &[String]) -> Result<PathBuf> {
+    let dir = shell::work_dir("toolkits")?.join(folder);
+    fill_once(&dir, |staging| {
+        println!("fetching {what}");
+        shell::run(
+            shell::tool("PYTHON", "python3")
+                .args(["-m", "pip", "install", "--quiet", "--no-deps"])
+                .args(["--only-binary=:all:", "--target"])
+                .arg(staging)
+                .args(wheels),
+        )
+        .map(drop)
+    })
+    .with_context(|| format!("cannot fetch {what}, which takes Python and pip"))?;
+    Ok(dir.join("nvidia/cu13"))
 }
 
 /// Creates `dir` with `fill` unless it exists. The folder gets its name only once it is complete,

@@ -2,6 +2,7 @@
 
 mod abi;
 mod assemble;
+mod device_header;
 
 use anyhow::{Result, ensure};
 
@@ -14,7 +15,7 @@ pub fn run() -> Result<()> {
     let toolkit = toolkit::CUDA_13_4.fetch()?;
     let bindings = Bindings::read(&toolkit)?;
     // Each returns a summary of what it covered.
-    let checks: [(&str, &dyn Fn() -> Result<String>); 7] = [
+    let checks: [(&str, &dyn Fn() -> Result<String>); 8] = [
         ("bindings", &|| up_to_date(&Generated::bindings(&bindings)?)),
         ("header", &|| up_to_date(&Generated::header())),
         ("ptx", &|| up_to_date(&Generated::ptx()?)),
@@ -22,6 +23,7 @@ pub fn run() -> Result<()> {
         ("signatures", &|| abi::signatures(&toolkit)),
         ("ptxas", &assemble::modules),
         ("wrappers", &assemble::wrappers),
+        ("nvrtc", &|| device_header::under_nvrtc(&toolkit)),
     ];
     let mut failed = Vec::new();
     for (name, check) in checks {
