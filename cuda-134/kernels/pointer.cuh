@@ -81,9 +81,15 @@ extern "C" __global__ __launch_bounds__(REDUCE_THREADS) void pointer_reduce(cons
 
 struct Wait {
   u64 slot;
+  u64 slots;
   u64 count;
 };
 
 extern "C" __global__ void wait_signal(const Status status, const Wait wait) {
-  if (!status.failed()) await(status, wait.slot, wait.count);
+  if (!status.failed()) await(status, wait.slot, wait.slots, wait.count);
+}
+
+// Follows a wait for another stream's event, and makes that stream's failure this one's too.
+extern "C" __global__ void inherit(const Status status, const Status upstream) {
+  if (upstream.failed() && !status.failed()) status.fail_(Failure::Upstream);
 }

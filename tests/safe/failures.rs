@@ -85,20 +85,41 @@ fn transfers_behind_a_failure_do_nothing_until_it_is_reported() {
 fn a_failure_reaches_whoever_waits_for_its_stream() {
     rig::pair(rubin(), |simulator, a, b| {
         let (issuer, relay, owner) = (a.stream()?, a.stream()?, b.stream()?);
-        let endpoint = Endpoint::<u8>::new(&b, 16)?;
+        let (endpoint, onward) = (Endpoint::<u8>::new(&b, 16)?, Endpoint::<u8>::new(&a, 16)?);
+        let (peer, back, data) = (endpoint.connect(&a)?, onward.connect(&b)?, a.alloc(16)?);
         simulator.fail_next_transfer();
-        issuer.put(a.alloc(16)?, endpoint.connect(&a)?)?;
+        issuer.put(&data, &peer)?;
         let event = issuer.record()?;
         relay.wait(&event)?;
         owner.wait_for(&relay)?;
-        assert_says(event.synchronize(), &["put from GPU 0"]);
-        for _ in 0..2 {
-            let error = owner.download(endpoint.local()).unwrap_err();
-            assert!(matches!(error.kind(), ErrorKind::Upstream { .. }) && !error.is_retryable());
-        }
-        assert_says(endpoint.connect(&a)?.close(), &["put from GPU 0"]);
+        owner.put_signal(endpoint.local(), &back, back.signal(0)?)?;
+
+        let error = owner.download(endpoint.local()).unwrap_err();
+        assert!(
+            matches!(error.kind(), ErrorKind::Inherited { device: 1, .. }) && !error.is_retryable()
+        );
+        assert_eq!(a.stream()?.signal_count(onward.signal(0)?)?, 0);
+        assert_says(peer.close(), &["a stream of GPU 0 that this depends on"]);
         assert_says(issuer.close(), &["put from GPU 0"]);
+        assert_says(
+            event.synchronize(),
+            &["a stream of GPU 0 that this depends on"],
+        );
         owner.synchronize()
+    });
+}
+
+#[test]
+fn a_wait_for_a_stream_that_cannot_have_failed_launches_nothing() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let (first, second, data) = (a.stream()?, b.stream()?, a.alloc::<u8>(1)?);
+        first.put(&data, Endpoint::new(&b, 1)?.connect(&a)?)?;
+        first.synchronize()?;
+        first.fill(&data, 1)?;
+        let launches = simulator.calls_to("cuLaunchKernel");
+        second.wait_for(&first)?;
+        assert_eq!(simulator.calls_to("cuLaunchKernel"), launches);
+        Ok(())
     });
 }
 
@@ -110,7 +131,7 @@ fn a_new_stream_does_not_inherit_an_unreported_failure() {
         simulator.fail_next_transfer();
         let failed = a.stream()?;
         failed.put(&data, &peer)?;
-        assert_says(data.close(), &["put from GPU 0"]);
+        assert_says(data.close(), &["has failed"]);
         drop(failed);
         let stream = a.stream()?;
         let data = stream.upload(&[3; 16])?;

@@ -228,6 +228,10 @@ fn gpus_that_cannot_multicast_are_told_why() {
         });
     }
     rig::pair(gb200(), |_, a, _| {
+        assert_says(
+            Multicast::<u8>::new(std::slice::from_ref(&a), 1),
+            &["at least two"],
+        );
         assert_says(Multicast::<u8>::new(&[a.clone(), a], 1), &["only once"]);
         Ok(())
     });

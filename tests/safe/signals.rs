@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cuda_134::sim::Machine;
-use cuda_134::{Endpoint, ErrorKind, Sum, Transport};
+use cuda_134::{Endpoint, ErrorKind, Partition, Sum, Transport};
 use proptest::prelude::*;
 
 use crate::rig::{self, assert_says, gb200, gh200, seeded};
@@ -68,8 +68,8 @@ fn signals_of_every_kind_add_up_in_one_slot_and_touch_no_element() {
             stream.put_signal(&data, peer.slice(3..35)?, peer.signal(0)?)?;
         }
         own.signal(itself.signal(0)?)?;
+        assert_eq!(simulator.calls() - calls, 7);
         own.wait_signal(inbox.signal(0)?, 7)?;
-        assert_eq!(simulator.calls() - calls, 8);
         assert_eq!(own.download(inbox.local())?, [0; 256]);
         stream.synchronize()?;
         assert_eq!(own.signal_count(inbox.signal(0)?)?, 7);
@@ -146,4 +146,34 @@ fn a_wrong_signal_is_refused() {
         );
         Ok(())
     });
+}
+
+#[test]
+fn a_close_or_a_view_does_not_wait_behind_later_waits_for_a_peer() {
+    for green in [false, true] {
+        rig::pair(gb200(), |_, a, b| {
+            let stream = if green {
+                a.split(&[Partition::sms(8)])?[0].stream()?
+            } else {
+                a.stream()?
+            };
+            let (inbox, buffer, pinned) = (
+                Endpoint::<u8>::new(&a, 0)?,
+                a.alloc::<u64>(1 << 20)?,
+                a.alloc_pinned::<u8>(1)?,
+            );
+            let (sender, peer) = (b.stream()?, inbox.connect(&b)?);
+            stream.set_deadline(Duration::MAX);
+            stream.fill(&buffer, 1)?;
+            stream.wait_signal(inbox.signal(0)?, 1)?;
+            stream.fill(&pinned, 2)?;
+            stream.wait_signal(inbox.signal(0)?, 2)?;
+
+            buffer.close()?;
+            sender.signal(peer.signal(0)?)?;
+            assert_eq!(*pinned.read()?, [2]);
+            sender.signal(peer.signal(0)?)?;
+            stream.synchronize()
+        });
+    }
 }

@@ -217,3 +217,27 @@ fn every_rank_hears_that_multicast_is_missing_or_used_up_and_unicast_still_works
         });
     }
 }
+
+#[test]
+fn a_rank_that_repeats_a_barrier_does_not_stand_in_for_one_that_never_came() {
+    let repeated = Barrier::new(3);
+    rig::clean(Machine::gb200(), &[0, 1, 2], |rank| {
+        let team = rank.join()?;
+        let stream = team.device().stream()?;
+        stream.set_deadline(Duration::from_millis(2));
+        let times_out = || {
+            stream
+                .barrier(&team)
+                .map(|()| says(stream.synchronize(), &["for a signal"]))
+        };
+        if team.rank() == 0 {
+            times_out()?;
+            times_out()?;
+        }
+        repeated.wait();
+        if team.rank() == 1 {
+            times_out()?;
+        }
+        team.close()
+    });
+}

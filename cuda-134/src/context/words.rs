@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP};
+use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
 use super::{Handle, Owned, Scope};
 use crate::driver::lock;
@@ -70,10 +70,12 @@ impl Words {
         let cuda = self.primary.enter()?;
         let mut host = ptr::null_mut();
         let mut device = 0;
+        // Other GPUs read a stream's word when they wait for it.
+        let flags = CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE;
         // SAFETY: the pointers are to live locals. The page is freed with `self`, which every word
         // holds.
         let page = unsafe {
-            cuda.cuMemHostAlloc(&mut host, PAGE, CU_MEMHOSTALLOC_DEVICEMAP)?;
+            cuda.cuMemHostAlloc(&mut host, PAGE, flags)?;
             let page = Owned::new(&self.primary, host, Api::cuMemFreeHost);
             cuda.cuMemHostGetDevicePointer(&mut device, host, 0)?;
             page

@@ -167,7 +167,7 @@ pub enum ErrorKind {
     },
 
     /// Work was queued on a buffer while the CPU has a view of it, or on an endpoint during a rebind.
-    #[error("the host has {views} view(s) of an operand; drop them before queuing work on it")]
+    #[error("an operand has {views} view(s) on the host, or is being rebound; let that end first")]
     #[non_exhaustive]
     Viewed {
         /// How many guards live, or were forgotten.
@@ -450,16 +450,25 @@ pub enum ErrorKind {
         repeatable: bool,
     },
 
-    /// What was waited for comes from a stream whose failed transfer is still unreported.
+    /// An event or a buffer that the host waited for belongs to a stream that has failed.
     #[error(
-        "a {operation} from GPU {device} failed on a stream that this depends on, so \
-         the results are in doubt; synchronize that stream to take its error"
+        "a stream of GPU {device} that this depends on has failed, so the results are in doubt; \
+         that stream's own `synchronize` gives the cause"
     )]
     #[non_exhaustive]
     Upstream {
-        /// What failed.
-        operation: Operation,
-        /// The GPU that issued it.
+        /// That stream's GPU.
+        device: usize,
+    },
+
+    /// The stream waited for another that had failed. Transfers queued behind the wait did nothing.
+    #[error(
+        "a stream of GPU {device} waited for a stream that had failed, and its own later \
+         transfers were skipped; the other's `synchronize` gives the cause"
+    )]
+    #[non_exhaustive]
+    Inherited {
+        /// The GPU that waited.
         device: usize,
     },
 }

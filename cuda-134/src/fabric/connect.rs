@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::endpoint::Endpoint;
 use super::limits::require_fabric;
-use super::link::{Holds, Link, Route};
+use super::link::{Link, Route};
 use super::owner::Owner;
 use super::peer::{Peer, Transport};
 use crate::device::{CliqueKind, Device, Membership, Uuid};
@@ -60,7 +60,8 @@ impl Owner {
                 && [device, self.device()]
                     .iter()
                     .all(|gpu| gpu.capabilities().counted_operations()),
-            holds: Holds::Owner(Arc::clone(self)),
+            owner: Some(Arc::clone(self)),
+            tracked: Arc::clone(&self.region.tracked),
             device: device.clone(),
         })
     }

@@ -3,6 +3,7 @@
 //! A process has one id however many of its GPUs take part, since destroying any id of an endpoint
 //! may unbind all that the process has bound to it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ use super::backing::{Backing, Share};
 use super::id::{Id, blame_imex};
 use super::layout::Layout;
 use super::limits::{self, EndpointLimits};
-use super::link::{Holds, Link, Route};
+use super::link::{Link, Route};
 use super::reduction::pull_kernels;
-use crate::device::{Device, Membership};
+use crate::device::{Device, Membership, Uuid};
 use crate::error::{Code, Error, ErrorKind, Result};
 use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
 
@@ -140,12 +141,13 @@ impl Group {
         let replica = |(device, address): (&Device, u64)| {
             let region = Region::new(device, address, Kind::Bound, Share::of(&backing));
             device.heap()?.prepare(&region, 0..size)?;
-            let holds = Holds::Id(Arc::clone(&region.tracked));
+
             let link = Link {
                 route,
                 layout,
                 counted: terms.counted,
-                holds,
+                owner: None,
+                tracked: Arc::clone(&region.tracked),
                 device: device.clone(),
             };
             Ok(Replica { region, link })
@@ -163,8 +165,16 @@ impl Replica {
 }
 
 /// Checks that these GPUs, each with a name and its multicast clique, can share an endpoint.
-pub(crate) fn check_members(members: &[(String, crate::device::Uuid, Membership)]) -> Result<()> {
-    let mut seen = std::collections::HashMap::new();
+pub(crate) fn check_members(members: &[(String, Uuid, Membership)]) -> Result<()> {
+    if members.len() < 2 {
+        let reason = "it takes at least two GPUs".to_owned();
+        return Err(ErrorKind::Unsupported {
+            feature: "multicast",
+            reason,
+        }
+        .into());
+    }
+    let mut seen = HashMap::new();
     for (name, uuid, clique) in members {
         let (first, _, first_clique) = &members[0];
         let reason = if let Some(other) = seen.insert(uuid, name) {
@@ -196,6 +206,11 @@ fn blame_multicast(error: Error) -> Error {
             }
             .into()
         }
+        _ if error.is(Code::NOT_SUPPORTED) => ErrorKind::Unsupported {
+            feature: "multicast",
+            reason: error.to_string(),
+        }
+        .into(),
         _ => blame_imex(error),
     }
 }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::connect::check_fabric;
 use super::id::Id;
 use super::ids::{IdChoice, IdRange};
-use super::link::{Holds, Link, Route};
+use super::link::{Link, Route};
 use super::owner::Owner;
 use super::peer::Peer;
 use super::ticket::Ticket;
@@ -53,7 +53,8 @@ impl Pending {
             route: Route::Unicast { id: self.id.raw() },
             layout: self.ticket.layout,
             counted: self.ticket.counted && device.capabilities().counted_operations(),
-            holds: Holds::Id(Arc::new(Tracked::new(device.driver(), self.id))),
+            owner: None,
+            tracked: Arc::new(Tracked::new(device.driver(), self.id)),
             device: device.clone(),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::backing::Share;
 use super::layout::Layout;
 use super::owner::Owner;
 use crate::device::Device;
@@ -56,44 +57,48 @@ pub(crate) struct Link {
     pub(super) layout: Layout,
     /// Whether operations on it can count their own bytes.
     pub(super) counted: bool,
-    pub(crate) holds: Holds,
+    /// A unicast endpoint of this process. Without one, other processes' memory may be reached.
+    pub(crate) owner: Option<Arc<Owner>>,
+    /// What keeps the endpoint, or this process's id for it, while work uses the link.
+    pub(super) tracked: Arc<Tracked>,
     pub(super) device: Device,
-}
-
-#[derive(Clone)]
-pub(crate) enum Holds {
-    /// A unicast endpoint of this process.
-    Owner(Arc<Owner>),
-    /// An id through which other processes' memory may be reached.
-    Id(Arc<Tracked>),
 }
 
 impl Link {
     /// The memory of a unicast endpoint of this process.
     #[inline]
     pub(super) fn region(&self) -> Option<&Region> {
-        match &self.holds {
-            Holds::Owner(owner) => Some(&owner.region),
-            Holds::Id(_) => None,
-        }
+        self.owner.as_ref().map(|owner| &owner.region)
     }
 
     #[inline]
     pub(crate) fn tracked(&self) -> &Arc<Tracked> {
-        match &self.holds {
-            Holds::Owner(owner) => &owner.region.tracked,
-            Holds::Id(tracked) => tracked,
+        &self.tracked
+    }
+
+    /// Notes its uses apart from the endpoint's other links, so that neither queuing nor waiting
+    /// costs more with their number. The endpoint must never be rebound.
+    pub(crate) fn tracked_apart(mut self) -> Self {
+        if let Some(backing) = self
+            .owner
+            .as_ref()
+            .and_then(|owner| owner.backing.upgrade())
+        {
+            self.tracked = Arc::new(Tracked::new(self.device.driver(), Share::of(&backing)));
         }
+        self
     }
 
     /// If nothing else holds what it leads to, waits for that and tears it down.
     pub(crate) fn close(self) -> Result<()> {
-        let tracked = match self.holds {
-            Holds::Owner(owner) => Arc::into_inner(owner).map(|owner| owner.region.tracked),
-            Holds::Id(tracked) => Some(tracked),
-        };
-        tracked
+        let own = self
+            .owner
             .and_then(Arc::into_inner)
-            .map_or(Ok(()), Tracked::close)
+            .map(|owner| owner.region.tracked);
+        let last = [self.tracked]
+            .into_iter()
+            .chain(own)
+            .filter_map(Arc::into_inner);
+        last.map(Tracked::close).fold(Ok(()), Result::and)
     }
 }

@@ -47,7 +47,7 @@ pub(crate) use import::Pending;
 pub(crate) use layout::DEFAULT_SIGNALS;
 pub use limits::EndpointLimits;
 pub(crate) use limits::require_multicast;
-pub(crate) use link::{Holds, Link};
+pub(crate) use link::Link;
 pub use multicast::{Multicast, MulticastBuilder, MulticastSlice, Replicated};
 pub(crate) use owner::Owner;
 pub(crate) use peer::{Far, Reach};

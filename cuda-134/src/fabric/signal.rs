@@ -80,6 +80,8 @@ impl Stream {
     /// As [`put`](Self::put) and then [`signal`](Self::signal), in one launch. The signal is of the
     /// same connection as `destination`, and is raised even if there is no data.
     ///
+    /// If it fails, the slot may be left with part of a signal, and must not be used again.
+    ///
     /// A range of whole 16-byte blocks under 1 MiB counts itself as it lands, where the GPU has
     /// counted operations. That saves the wait for completion before the signal.
     #[doc(alias = "counted")]
@@ -116,11 +118,28 @@ impl Stream {
     /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout). Two streams of one GPU may not run at the
     /// same time, so between those, queue the signal before its wait.
     pub fn wait_signal(&self, signal: LocalSignal<'_>, count: u64) -> Result<()> {
+        self.wait_signals(signal, 1, count)
+    }
+
+    /// Waits for `slots` signals from `signal` on, which the endpoint has.
+    pub(crate) fn wait_signals(
+        &self,
+        signal: LocalSignal<'_>,
+        slots: u32,
+        count: u64,
+    ) -> Result<()> {
         signal.region.check_reach(Operation::Wait, self.device())?;
         let kernel = self.queue().context.kernels.get(Builtin::Wait)?;
         self.queue().enqueue([&*signal.region.tracked], |turn| {
-            // SAFETY: the kernel only reads the slot, which is in a region that the queue keeps.
-            unsafe { turn.launch(kernel, Shape::ONE_THREAD, &[signal.address(), count]) }
+            turn.before_waiting()?;
+            // SAFETY: the kernel only reads the slots, which are in a region that the queue keeps.
+            unsafe {
+                turn.launch(
+                    kernel,
+                    Shape::ONE_THREAD,
+                    &[signal.address(), slots.into(), count],
+                )
+            }
         })
     }
 

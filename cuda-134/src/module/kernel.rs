@@ -48,7 +48,7 @@ impl Module {
                 if error.is(Code::NOT_FOUND) {
                     missing()
                 } else {
-                    error
+                    self.0.log.explain(error)
                 }
             })?;
         let attribute = |attribute| -> Result<u32> {
@@ -62,7 +62,8 @@ impl Module {
             .shared_memory_per_block()
             .saturating_sub(attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
         // SAFETY: the kernel is live, and the device's context is current.
-        unsafe { crate::context::make_ready(&cuda, device, raw, max_shared_memory) }?;
+        unsafe { crate::context::make_ready(&cuda, device, raw, max_shared_memory) }
+            .map_err(|error| self.0.log.explain(error))?;
 
         Ok(Kernel {
             module: self.clone(),

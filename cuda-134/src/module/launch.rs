@@ -173,13 +173,18 @@ impl Stream {
             .chain([&kernel.module.0.tracked]);
         self.queue().enqueue(operands, |turn| {
             turn.mark_unrepeatable();
-            let status = turn.status();
-            for (pointer, _) in pointers
-                .iter_mut()
-                .zip(arguments)
-                .filter(|(_, argument)| argument.is_status())
-            {
-                *pointer = ptr::from_ref(&status).cast();
+            // Only a kernel that has the status can wait for a peer, or fail the stream.
+            let status = arguments
+                .iter()
+                .any(Lowered::is_status)
+                .then(|| turn.status());
+            if let Some(status) = &status {
+                turn.before_waiting()?;
+                for (pointer, argument) in pointers.iter_mut().zip(arguments) {
+                    if argument.is_status() {
+                        *pointer = ptr::from_ref(status).cast();
+                    }
+                }
             }
             if fenced {
                 turn.acquire_from_fabric()?;

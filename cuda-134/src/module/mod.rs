@@ -6,6 +6,7 @@ mod launch;
 
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, Ordering};
 use std::{fmt, ptr};
 
 use cuda_sys_134::{Api, CUjit_option, CUlibrary};
@@ -46,14 +47,54 @@ pub struct Module(Arc<Library>);
 
 struct Library {
     raw: Handle<CUlibrary>,
+    log: Arc<JitLog>,
     tracked: Tracked,
     device: Device,
 }
 
 struct Loaded {
     library: Owned<CUlibrary>,
-    /// With lazy loading the driver may compile late, and is not documented to have let go of this.
-    _log: Box<[u8]>,
+    _log: Arc<JitLog>,
+}
+
+/// The options that ask for the compiler's errors, and room for those. With lazy loading the driver
+/// may compile late, and is not documented to have let go of any of it, so it stays with the module.
+struct JitLog {
+    options: [AtomicU32; 2],
+    values: [AtomicPtr<c_void>; 2],
+    text: Box<[AtomicU8]>,
+}
+
+impl JitLog {
+    fn new() -> Arc<Self> {
+        let text: Box<[AtomicU8]> = (0..LOG_BYTES).map(|_| AtomicU8::new(0)).collect();
+        let options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let log = Arc::new(Self {
+            options: options.map(|option| option.0.into()),
+            values: Default::default(),
+            text,
+        });
+        log.values[0].store(log.text.as_ptr().cast_mut().cast(), Ordering::Relaxed);
+        log.values[1].store(ptr::without_provenance_mut(LOG_BYTES), Ordering::Relaxed);
+        log
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let text: Vec<u8> = self
+            .text
+            .iter()
+            .map(|byte| byte.load(Ordering::Relaxed))
+            .collect();
+        let detail = format!("{error}\n{}", text_of(&text)).trim_end().to_owned();
+        ErrorKind::Module {
+            code: error.code(),
+            detail,
+        }
+        .into()
+    }
 }
 
 impl Resource for Loaded {
@@ -119,15 +160,7 @@ impl Device {
     unsafe fn load(&self, code: *const c_void) -> Result<Module> {
         self.driver().reaper().reap();
         let primary = &self.context()?.primary;
-        let mut log = vec![0_u8; LOG_BYTES].into_boxed_slice();
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [
-            log.as_mut_ptr().cast(),
-            ptr::without_provenance_mut(LOG_BYTES),
-        ];
+        let log = JitLog::new();
         let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the code, which the driver copies. The two arrays have the
         // length stated, and the log has the size stated.
@@ -135,22 +168,23 @@ impl Device {
             primary.enter()?.cuLibraryLoadData(
                 &mut raw,
                 code,
-                options.as_mut_ptr(),
-                values.as_mut_ptr(),
-                options.len() as u32,
+                log.options.as_ptr().cast_mut().cast(),
+                log.values.as_ptr().cast_mut().cast(),
+                log.options.len() as u32,
                 ptr::null_mut(),
                 ptr::null_mut(),
                 0,
             )
         }
-        .map_err(|error| with_log(error.into(), &log))?;
+        .map_err(|error| log.explain(error.into()))?;
         let loaded = Loaded {
             // SAFETY: it is ours, and `Tracked` unloads it after its last launch.
             library: unsafe { Owned::new(primary, raw, Api::cuLibraryUnload) },
-            _log: log,
+            _log: Arc::clone(&log),
         };
         Ok(Module(Arc::new(Library {
             raw: Handle(raw),
+            log,
             tracked: Tracked::new(self.driver(), loaded),
             device: self.clone(),
         })))
@@ -159,15 +193,6 @@ impl Device {
 
 fn refused(detail: String) -> Error {
     ErrorKind::Module { code: None, detail }.into()
-}
-
-fn with_log(error: Error, log: &[u8]) -> Error {
-    let detail = format!("{error}\n{}", text_of(log)).trim_end().to_owned();
-    ErrorKind::Module {
-        code: error.code(),
-        detail,
-    }
-    .into()
 }
 
 impl fmt::Debug for Module {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use cuda_sys_134::{CUevent, CUevent_flags};
 
-use super::Stream;
-use super::queue::{create_event, is_ready};
+use super::checkpoints::{create_event, is_ready};
 use super::status::Status;
-use crate::context::Owned;
+use super::{StatusView, Stream, Tracked};
+use crate::context::{Builtin, Owned, Shape};
 use crate::device::Device;
 
 use crate::driver::Backoff;
@@ -30,9 +30,16 @@ use crate::error::{ErrorKind, Operation, Result};
 pub struct Event {
     event: Owned<CUevent>,
     timed: bool,
-    /// Of its stream, and of those that the stream had waited for.
-    statuses: Vec<Arc<Status>>,
+    /// None if no work before it could have failed.
+    doubt: Option<Doubt>,
     device: Device,
+}
+
+/// How to tell whether an event's stream failed.
+struct Doubt {
+    status: Arc<Status>,
+    then: StatusView,
+    tracked: Arc<Tracked>,
 }
 
 impl Stream {
@@ -48,37 +55,53 @@ impl Stream {
     }
 
     fn record_with(&self, flags: CUevent_flags) -> Result<Event> {
-        let event = create_event(self.queue.scope(), flags)?;
-        self.queue.enqueue([], |turn| {
+        let scope = self.queue.scope();
+        let event = create_event(&*scope.enter()?, scope, flags)?;
+        let then = self.queue.enqueue([], |turn| {
             // SAFETY: the event and the stream are live, and of one context.
-            turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })
+            turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })?;
+            Ok(turn.doubt())
         })?;
-        let mut statuses = self.queue.upstream.list();
-        statuses.push(Arc::clone(&self.queue.status));
+        let doubt = then.map(|then| Doubt {
+            status: Arc::clone(&self.queue.status),
+            then,
+            tracked: Arc::clone(&self.status),
+        });
         Ok(Event {
             event,
             timed: flags == CUevent_flags::CU_EVENT_DEFAULT,
-            statuses,
+            doubt,
             device: self.device.clone(),
         })
     }
 
     /// Makes later work wait for `event`, which may be of another GPU. The host does not wait.
+    ///
+    /// If the event's stream has failed, this one fails too, so stale data is never passed on. Where
+    /// that stream had transfers or signal waits under way, it takes a one-thread kernel.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device.check_driver(Operation::Wait, &event.device)?;
-        self.queue.enqueue([], |turn| {
-            // SAFETY: both are live and of one driver, and the event may be destroyed afterwards.
-            turn.call(|cuda, stream| unsafe {
-                cuda.cuStreamWaitEvent(stream, event.event.raw(), 0)
+        let doubt = event
+            .doubt
+            .as_ref()
+            .filter(|doubt| !Arc::ptr_eq(&doubt.status, &self.queue.status));
+        self.queue
+            .enqueue(doubt.map(|doubt| &*doubt.tracked), |turn| {
+                if doubt.is_some() {
+                    turn.before_waiting()?;
+                }
+                // SAFETY: both are live and of one driver, and the event may be destroyed afterwards.
+                turn.call(|cuda, stream| unsafe {
+                    cuda.cuStreamWaitEvent(stream, event.event.raw(), 0)
+                })?;
+                let Some(doubt) = doubt else {
+                    return Ok(());
+                };
+                let inherit = self.queue.context.kernels.get(Builtin::Inherit)?;
+                // SAFETY: the kernel only reads the other stream's word, which the queue keeps.
+                unsafe { turn.launch(inherit, Shape::ONE_THREAD, &doubt.then) }
             })
-        })?;
-        let others = event
-            .statuses
-            .iter()
-            .filter(|status| !Arc::ptr_eq(status, &self.queue.status));
-        self.queue.upstream.add(others);
-        Ok(())
     }
 
     /// Makes later work wait for all that is queued on `other` now. The host does not wait.
@@ -93,8 +116,8 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Upstream`] if its stream has a failure that the stream has not reported yet,
-    /// even from after this event. Only the stream's own report lets it run transfers again.
+    /// [`ErrorKind::Upstream`] if its stream has failed, between the stream's last wait before this
+    /// event and its next after it.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let scope = self.event.scope();
@@ -152,7 +175,9 @@ impl Event {
     }
 
     fn check(&self) -> Result<()> {
-        self.statuses.iter().try_for_each(|status| status.peek())
+        self.doubt
+            .as_ref()
+            .map_or(Ok(()), |doubt| doubt.status.check(doubt.then))
     }
 }
 

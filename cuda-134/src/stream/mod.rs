@@ -1,5 +1,6 @@
 //! Streams and events, and how queued work keeps its operands alive.
 
+mod checkpoints;
 mod event;
 mod queue;
 mod status;
@@ -45,6 +46,8 @@ pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 /// ```
 pub struct Stream {
     queue: Arc<Queue>,
+    /// The queue's status, as an operand of the streams that wait for this one.
+    status: Arc<Tracked>,
     device: Device,
 }
 
@@ -65,8 +68,10 @@ impl Stream {
     }
 
     pub(crate) fn over(device: &Device, queue: Arc<Queue>) -> Self {
+        let status = Arc::new(Tracked::new(device.driver(), Arc::clone(&queue.status)));
         Self {
             queue,
+            status,
             device: device.clone(),
         }
     }
@@ -88,8 +93,8 @@ impl Stream {
     /// # Errors
     ///
     /// [`ErrorKind::Transfer`](crate::ErrorKind::Transfer) if the fabric failed a transfer on this
-    /// stream. [`ErrorKind::Upstream`](crate::ErrorKind::Upstream) while a stream that it waited for
-    /// has such a failure to report.
+    /// stream, [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) if a signal was late, and
+    /// [`ErrorKind::Inherited`](crate::ErrorKind::Inherited) if a stream that it waited for failed.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.finish(Queue::wait)
@@ -97,13 +102,10 @@ impl Stream {
 
     /// Waits with `wait`, frees what that made idle, and reports failures.
     pub(crate) fn finish(&self, wait: impl FnOnce(&Queue) -> Result<()>) -> Result<()> {
-        // Taken first: what another thread adds during the wait may not have finished after it.
-        let upstream = self.queue.upstream.take();
         let number = self.queue.submitted();
-        wait(&self.queue).inspect_err(|_| self.queue.upstream.add(&upstream))?;
+        wait(&self.queue)?;
         self.device.driver().reaper().reap();
-        let own = self.queue.report(number);
-        own.and(self.queue.upstream.check(&upstream))
+        self.queue.report(number)
     }
 
     /// Whether all work queued so far has finished. It neither blocks nor reports a failed transfer.

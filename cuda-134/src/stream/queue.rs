@@ -4,13 +4,14 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cuda_sys_134::{Api, CUevent, CUevent_flags, CUstream, CallError};
+use cuda_sys_134::{Api, CUstream, CallError};
 
-use super::status::{Status, StatusView, Upstream};
+use super::checkpoints::{Checkpoints, is_ready};
+use super::status::{Status, StatusView};
 use super::tracked::Tracked;
 use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
 use crate::driver::{Backoff, Timeline, lock, try_lock};
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 
 /// It is dropped only when idle: a busy one is parked with the reaper.
 // Aligned so that two streams never write the same cache line.
@@ -27,17 +28,13 @@ pub(crate) struct Queue {
     unrepeatable: AtomicU64,
     /// The number up to which failures have been looked for.
     checked: AtomicU64,
-    /// An event, and the number that it follows. It lets a stream that is never idle free memory.
-    checkpoint: Mutex<Checkpoint>,
+    /// The number of the last operation that was given the status, and so may fail.
+    fallible: AtomicU64,
+    checkpoints: Mutex<Checkpoints>,
     stream: Owned<CUstream>,
     pub(super) status: Arc<Status>,
-    pub(super) upstream: Upstream,
-    pub(crate) context: Arc<Context>,
-}
 
-struct Checkpoint {
-    event: Owned<CUevent>,
-    follows: u64,
+    pub(crate) context: Arc<Context>,
 }
 
 /// The right to queue one operation's calls.
@@ -49,15 +46,15 @@ pub(crate) struct Turn<'a> {
 impl Queue {
     pub(crate) fn new(context: Arc<Context>, scope: &Arc<Scope>) -> Result<Arc<Self>> {
         let stream = scope.create_stream()?;
-        let event = create_event(scope, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+
         Ok(Arc::new(Self {
             order: Mutex::new(()),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             unrepeatable: AtomicU64::new(0),
             checked: AtomicU64::new(0),
-            upstream: Upstream::default(),
-            checkpoint: Mutex::new(Checkpoint { event, follows: 0 }),
+            fallible: AtomicU64::new(0),
+            checkpoints: Mutex::default(),
             stream,
             status: Arc::new(Status::new(&context)?),
             context,
@@ -140,9 +137,11 @@ impl Queue {
 
     /// Reports a failure of this stream's own, after a wait for the operations up to `number`.
     pub(super) fn report(&self, number: u64) -> Result<()> {
-        let checked = self.checked.fetch_max(number, Ordering::Relaxed);
-        self.status
-            .report(self.unrepeatable.load(Ordering::Relaxed) <= checked)
+        let repeatable =
+            self.unrepeatable.load(Ordering::Relaxed) <= self.checked.load(Ordering::Relaxed);
+        let outcome = self.status.report(repeatable);
+        self.checked.fetch_max(number, Ordering::Relaxed);
+        outcome
     }
 
     /// Destroys an idle stream as its drop would, and says what went wrong.
@@ -156,31 +155,37 @@ impl Queue {
             return Ok(());
         }
         // Whoever holds the lock is doing the same work.
-        let Some(mut checkpoint) = try_lock(&self.checkpoint) else {
+        let Some(mut checkpoints) = try_lock(&self.checkpoints) else {
             return Ok(());
         };
-        let event = checkpoint.event.raw();
-        if checkpoint.follows > self.reached() {
-            // SAFETY: the event is live.
-            if !is_ready(unsafe { cuda.cuEventQuery(event) })? {
-                return Ok(());
-            }
-            self.completed
-                .fetch_max(checkpoint.follows, Ordering::AcqRel);
-        }
+        self.completed
+            .fetch_max(checkpoints.advance(cuda, self.reached())?, Ordering::AcqRel);
         let submitted = self.submitted();
-        if submitted > checkpoint.follows {
-            // SAFETY: the event and the stream are live, and of one context.
-            unsafe { cuda.cuEventRecord(event, self.stream.raw()) }?;
-            checkpoint.follows = submitted;
+        if checkpoints.is_empty() && submitted > self.reached() {
+            // SAFETY: the stream is live, and of this scope.
+            unsafe { checkpoints.record(cuda, self.scope(), self.stream.raw(), submitted) }?;
         }
         Ok(())
     }
-}
 
-impl Drop for Queue {
-    fn drop(&mut self) {
-        self.status.retire();
+    /// Waits for the operations up to `number`, and not for a later wait for a peer.
+    pub(super) fn wait_until(&self, number: u64) -> Result<()> {
+        // A blocking wait would also keep every other thread out of a green context.
+        if number >= self.submitted() && self.scope().gate().is_none() {
+            let cuda = self.scope().enter()?;
+            // SAFETY: the stream is live.
+            unsafe { cuda.cuStreamSynchronize(self.stream.raw()) }?;
+            self.completed.fetch_max(number, Ordering::AcqRel);
+            return Ok(());
+        }
+        let backoff = Backoff::start();
+        loop {
+            self.advance(&*self.scope().enter()?)?;
+            if self.reached() >= number {
+                return Ok(());
+            }
+            backoff.pause();
+        }
     }
 }
 
@@ -199,23 +204,7 @@ impl Timeline for Queue {
     }
 
     fn wait(&self) -> Result<()> {
-        let submitted = self.submitted();
-        if self.scope().gate().is_some() {
-            // A blocking wait would keep every other thread out of the green context.
-            let backoff = Backoff::start();
-            loop {
-                self.advance(&*self.scope().enter()?)?;
-                if self.reached() >= submitted {
-                    return Ok(());
-                }
-                backoff.pause();
-            }
-        }
-        let cuda = self.scope().enter()?;
-        // SAFETY: the stream is live.
-        unsafe { cuda.cuStreamSynchronize(self.stream.raw()) }?;
-        self.completed.fetch_max(submitted, Ordering::AcqRel);
-        Ok(())
+        self.wait_until(self.submitted())
     }
 }
 
@@ -246,9 +235,39 @@ impl Turn<'_> {
             .store(self.number, Ordering::Relaxed);
     }
 
+    /// For a kernel of this operation.
     #[inline]
     pub(crate) fn status(&self) -> StatusView {
+        self.queue.fallible.store(self.number, Ordering::Relaxed);
         self.queue.status.view()
+    }
+
+    /// The status, if any work since failures were last looked for could have one.
+    pub(super) fn doubt(&self) -> Option<StatusView> {
+        let Queue {
+            fallible,
+            checked,
+            status,
+            ..
+        } = self.queue;
+        (fallible.load(Ordering::Relaxed) > checked.load(Ordering::Relaxed)).then(|| status.view())
+    }
+
+    /// Comes before something that may wait for a peer, so that the end of the earlier work can be
+    /// seen while it waits.
+    pub(crate) fn before_waiting(&self) -> Result<()> {
+        let (queue, before) = (self.queue, self.number - 1);
+        if queue.reached() >= before {
+            return Ok(());
+        }
+        let cuda = queue.scope().enter_gated()?;
+        let mut checkpoints = lock(&queue.checkpoints);
+        queue.completed.fetch_max(
+            checkpoints.advance(&cuda, queue.reached())?,
+            Ordering::AcqRel,
+        );
+        // SAFETY: the stream is live, and of this scope.
+        unsafe { checkpoints.record(&cuda, queue.scope(), queue.stream.raw(), before) }
     }
 
     /// # Safety
@@ -299,23 +318,5 @@ impl Turn<'_> {
         let kernel = self.queue.context.kernels.get(builtin)?;
         // SAFETY: the fence kernels take no argument and touch no memory.
         unsafe { self.launch(kernel, Shape::ONE_THREAD, &()) }
-    }
-}
-
-pub(super) fn create_event(scope: &Arc<Scope>, flags: CUevent_flags) -> Result<Owned<CUevent>> {
-    let mut raw = ptr::null_mut();
-    // SAFETY: the pointer is to a live handle, and an event may be destroyed at any time.
-    unsafe {
-        scope.enter()?.cuEventCreate(&mut raw, flags.0)?;
-        Ok(Owned::new(scope, raw, Api::cuEventDestroy))
-    }
-}
-
-/// Reads the answer of a query, in which "not ready" is no error.
-pub(super) fn is_ready(answer: Result<(), CallError>) -> Result<bool> {
-    match answer {
-        Ok(()) => Ok(true),
-        Err(CallError::Failed { code, .. }) if Code(code.0) == Code::NOT_READY => Ok(false),
-        Err(error) => Err(Error::from(error)),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{iter, mem};
 
 use super::queue::Queue;
-use crate::driver::{Driver, Opaque, Timeline, lock};
+use crate::driver::{Driver, Opaque, lock};
 use crate::error::{ErrorKind, Result};
 
 /// Something of the driver's that queued work can use. It must not hold a `Device` or a `Driver`,
@@ -105,7 +105,8 @@ impl Tracked {
         // Pairs with the fence in `claim`. For an older entry, the queue's lock does that job.
         fence(Ordering::SeqCst);
         self.queues().for_each(|queue| queue.settle());
-        self.busy().try_for_each(|queue| queue.wait())
+        self.busy()
+            .try_for_each(|(queue, last)| queue.wait_until(last))
     }
 
     fn queues(&self) -> impl Iterator<Item = Arc<Queue>> {
@@ -137,14 +138,14 @@ impl Tracked {
         iter::successors(self.uses.get(), |entry| entry.next.get()).map(|entry| &**entry)
     }
 
-    /// The streams that may not have finished with it.
-    fn busy(&self) -> impl Iterator<Item = Arc<Queue>> {
+    /// The streams that may not have finished with it, each with the number of its last use.
+    fn busy(&self) -> impl Iterator<Item = (Arc<Queue>, u64)> {
         self.entries().filter_map(|entry| {
             let queue = lock(&entry.queue).upgrade()?;
             // Another thread may be using it. A number beyond the queue's count is of an operation
             // that is still being queued, or is left from the entry's last stream.
             let last = entry.last.0.load(Ordering::Relaxed).min(queue.submitted());
-            (!queue.has_finished(last)).then_some(queue)
+            (!queue.has_finished(last)).then_some((queue, last))
         })
     }
 
@@ -156,7 +157,8 @@ impl Tracked {
 
     /// Gives any failure that the streams that have used it have to report.
     pub(crate) fn check(&self) -> Result<()> {
-        self.queues().try_for_each(|queue| queue.status.peek())
+        self.queues()
+            .try_for_each(|queue| queue.status.check(queue.status.view()))
     }
 
     /// As [`wait`](Self::wait), and frees it. After a failed wait it is parked instead.
@@ -177,7 +179,7 @@ impl Drop for Tracked {
         if let Some(resource) = self.resource.take() {
             // The last of the busy streams to finish frees it. With none, it is freed here.
             let shared: Opaque = Arc::new(resource);
-            for queue in self.busy() {
+            for (queue, _) in self.busy() {
                 let until = queue.submitted();
                 self.driver.reaper().park(queue, until, Arc::clone(&shared));
             }

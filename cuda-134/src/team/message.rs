@@ -89,15 +89,30 @@ const RETRYABLE: u8 = 2;
 const UNSUPPORTED: u8 = 3;
 const EXHAUSTED: u8 = 4;
 
+/// The outcome of a failure that a caller may fall back on.
+pub(super) fn fallback(error: &Error) -> Option<u8> {
+    match error.kind() {
+        ErrorKind::Unsupported { .. } => Some(UNSUPPORTED),
+        ErrorKind::MulticastExhausted { .. } => Some(EXHAUSTED),
+        _ => None,
+    }
+}
+
 pub(super) fn encode(header: Header, part: &Result<Vec<u8>>) -> Vec<u8> {
     let (outcome, mut payload) = match part {
         Ok(payload) => (DONE, payload.clone()),
-        Err(error) => match error.kind() {
-            ErrorKind::Unsupported { .. } => (UNSUPPORTED, error.to_string().into_bytes()),
-            ErrorKind::MulticastExhausted { detail } => (EXHAUSTED, detail.clone().into_bytes()),
-            _ if error.is_retryable() => (RETRYABLE, error.to_string().into_bytes()),
-            _ => (FAILED, error.to_string().into_bytes()),
-        },
+        Err(error) => {
+            let other = if error.is_retryable() {
+                RETRYABLE
+            } else {
+                FAILED
+            };
+            let text = match error.kind() {
+                ErrorKind::MulticastExhausted { detail } => detail.clone(),
+                _ => error.to_string(),
+            };
+            (fallback(error).unwrap_or(other), text.into_bytes())
+        }
     };
     // Only a message's text can be too long.
     payload.truncate(SIZE - PAYLOAD);

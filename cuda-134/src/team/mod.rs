@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use crate::device::{Device, Uuid};
 use crate::driver::{Opaque, lock};
 use crate::error::{ErrorKind, Operation, Result, check_index};
-use crate::fabric::Batch;
+use crate::fabric::{Batch, Signal};
 use crate::stream::{DEFAULT_DEADLINE, Stream};
 pub use bootstrap::{Bootstrap, Threads};
 use message::{Call, Step, fixed};
@@ -79,8 +79,8 @@ struct Member {
     nearby: Option<Device>,
 }
 
-/// Each rank raises slot 0 of every rank, and waits for its own to have heard from all. A fast
-/// rank's next signal may stand in for a slow one's, but only after every rank has arrived.
+/// Each rank raises its own slot on every rank, and waits for all of its slots. So no rank's signal
+/// can stand in for another's, even after a timeout.
 struct Barrier {
     window: Window<u8>,
     arrive: Batch,
@@ -106,11 +106,11 @@ impl Team {
         let shared = Arc::new(Shared::join(device, Box::new(bootstrap), deadline)?);
         let mut arrive = None;
         let window = WindowBuilder::new(&shared, 0)
-            .signals(1)
+            .signals(shared.members.len() as u32)
             .build_with(|links| {
                 let mut batch = device.batch();
                 for link in links {
-                    batch.signal(crate::fabric::Signal::new(link, 0)?)?;
+                    batch.signal(Signal::new(link, shared.rank as u32)?)?;
                 }
                 arrive = Some(batch.build()?);
                 Ok(())
@@ -148,7 +148,8 @@ impl Team {
     }
 
     /// Waits for this rank's work on the team's windows, meets the others, and frees the windows
-    /// that were dropped. One that still lives can no longer reach other processes.
+    /// that were dropped. A window that still lives can no longer reach other processes, and a
+    /// multicast one takes no more work at all.
     pub fn close(self) -> Result<()> {
         lock(&self.shared.session).close()
     }
@@ -227,7 +228,8 @@ impl Stream {
     /// sees all that they did before it. The host does not wait, and the bootstrap is not used.
     ///
     /// Queue a team's barriers on one stream, or order them. The stream's
-    /// [deadline](Self::set_deadline) applies.
+    /// [deadline](Self::set_deadline) applies. A stream that has failed skips its arrival, and the
+    /// team's later barriers then time out.
     pub fn barrier(&self, team: &Team) -> Result<()> {
         self.device().check_same(Operation::Wait, team.device())?;
         let Barrier {
@@ -238,7 +240,7 @@ impl Stream {
         let mut rounds = lock(rounds);
         self.run(arrive)?;
         *rounds += 1;
-        self.wait_signal(window.signal(0)?, *rounds * team.size() as u64)
+        self.wait_signals(window.signal(0)?, team.size() as u32, *rounds)
     }
 }
 

@@ -72,10 +72,12 @@ impl<T: Pod> WindowBuilder<T> {
                 [&handle[..], &size.to_le_bytes()].concat()
             }))
         });
-        let created = session.round(
-            call.then(Step::MulticastCreated),
-            created.unwrap_or(Ok(Vec::new())),
-        )?;
+        let created = session
+            .round(
+                call.then(Step::MulticastCreated),
+                created.unwrap_or(Ok(Vec::new())),
+            )
+            .inspect_err(|_| session.abandon(group.take()))?;
 
         let (ranks, devices): (Vec<usize>, Vec<Device>) = (team.members.iter().enumerate())
             .filter_map(|(rank, member)| Some((rank, member.nearby.clone()?)))
@@ -92,10 +94,12 @@ impl<T: Pod> WindowBuilder<T> {
             }
             group.iter().try_for_each(|group| group.add(&devices))
         });
-        session.round(
-            call.then(Step::MulticastJoined),
-            joined.unwrap_or(Ok(())).map(|()| Vec::new()),
-        )?;
+        session
+            .round(
+                call.then(Step::MulticastJoined),
+                joined.unwrap_or(Ok(())).map(|()| Vec::new()),
+            )
+            .inspect_err(|_| session.abandon(group.take()))?;
 
         let replicas = group.map_or(Ok(Vec::new()), |group| group.bind(&devices, team.deadline));
         let registry = device.driver().registry();

@@ -105,9 +105,23 @@ impl Session {
             return Err(fault.into());
         }
         self.bootstrap = Ok(bootstrap);
-        part?;
         let payload = |(rank, bytes)| message::part(rank, bytes).map(<[u8]>::to_vec);
-        messages.iter().enumerate().map(payload).collect()
+        let payloads: Result<Vec<_>> = messages.iter().enumerate().map(payload).collect();
+        // A rank's own error says the most, but all must agree on whether to fall back.
+        match (part, payloads) {
+            (Err(own), Err(first)) if message::fallback(&own) == message::fallback(&first) => {
+                Err(own)
+            }
+            (_, payloads) => payloads,
+        }
+    }
+
+    /// Gives up something that has been exported. If the last round may have succeeded elsewhere,
+    /// other processes may be importing it, so it is leaked.
+    pub(super) fn abandon<T>(&self, exported: T) {
+        if self.spans_processes && self.bootstrap.is_err() {
+            mem::forget(exported);
+        }
     }
 
     /// The last round of making window `key`. Any rank that gets through it may start to write, so

@@ -12,8 +12,8 @@ use super::{Shared, Team};
 use crate::driver::{Backoff, Opaque, lock};
 use crate::error::{Result, check_index};
 use crate::fabric::{
-    DEFAULT_SIGNALS, Endpoint, Holds, IdRange, Link, LocalSignal, Owner, PeerSlice, PeerView,
-    Pending, Ticket, Transport, WindowView,
+    DEFAULT_SIGNALS, Endpoint, IdRange, Link, LocalSignal, Owner, PeerSlice, PeerView, Pending,
+    Ticket, Transport, WindowView,
 };
 use crate::memory::{DeviceBuffer, DeviceSlice, Local};
 use crate::module::{Argument, Lower, Lowered};
@@ -132,7 +132,13 @@ impl<T: Pod> WindowBuilder<T> {
             Ok(_) => Ok(Vec::new()),
             Err(error) => Err(error.clone()),
         };
-        let tickets = session.round(self.call(Step::Window), ticket)?;
+        let tickets = match session.round(self.call(Step::Window), ticket) {
+            Ok(tickets) => tickets,
+            Err(error) => {
+                session.abandon(own);
+                return Err(error);
+            }
+        };
         let own = own?;
 
         let window = self.connect(key, &own, &tickets).and_then(|links| {
@@ -152,7 +158,10 @@ impl<T: Pod> WindowBuilder<T> {
             .map(|(links, ..)| keep(&own.endpoint, links))
             .map_err(Clone::clone);
         // The endpoint outlives this round even after a failure here, since peers are importing it.
-        session.last_round(self.call(Step::WindowConnected), key, kept)?;
+        if let Err(error) = session.last_round(self.call(Step::WindowConnected), key, kept) {
+            session.abandon(own);
+            return Err(error);
+        }
         let (links, table, resources) = window?;
         Ok(Window {
             endpoint: own.endpoint,
@@ -203,10 +212,13 @@ impl<T: Pod> WindowBuilder<T> {
         let team = &self.team;
         let start = |(rank, ticket): (usize, &Vec<u8>)| {
             if team.members[rank].nearby.is_some() {
-                return team
-                    .find::<Owner>(key, rank)?
-                    .link(&team.device, None)
-                    .map(Started::Nearby);
+                let link = team.find::<Owner>(key, rank)?.link(&team.device, None)?;
+                let own = rank == team.rank;
+                return Ok(Started::Nearby(if own {
+                    link
+                } else {
+                    link.tracked_apart()
+                }));
             }
             let id = own.ids.clone().map(|ids| (ids, rank as u32));
             // SAFETY: the rank is another process. It keeps its endpoint through the next round,
@@ -235,7 +247,7 @@ impl<T: Pod> WindowBuilder<T> {
 fn keep<T: Pod>(endpoint: &Endpoint<T>, links: &[Link]) -> Kept {
     let (outbound, nearby) = links
         .iter()
-        .partition::<Vec<_>, _>(|link| matches!(link.holds, Holds::Id(_)));
+        .partition::<Vec<_>, _>(|link| link.owner.is_none());
     let tracked = |links: Vec<&Link>| links.into_iter().map(Link::tracked).cloned().collect();
     Kept {
         bindings: Box::new(Arc::clone(&endpoint.owner)),
@@ -283,7 +295,7 @@ impl<T: Pod> Window<T> {
         let (imports, nearby): (Vec<_>, Vec<_>) = self
             .links
             .into_iter()
-            .partition(|link| matches!(link.holds, Holds::Id(_)));
+            .partition(|link| link.owner.is_none());
         imports
             .into_iter()
             .chain(nearby)

@@ -186,7 +186,7 @@ class Issuer {
   // GPU, which may not be running.
   CUDA_134_INLINE bool wait(LocalSignal signal, u64 count) {
     if (signal.address_ == 0) return refuse(Failure::Bounds);
-    if (good_) good_ = Group::any(leader() && detail::await(status_, signal.address_, count));
+    if (good_) good_ = Group::any(leader() && detail::await(status_, signal.address_, 1, count));
     return good_;
   }
 

@@ -145,20 +145,24 @@ CUDA_134_INLINE u64 nanoseconds() {
   return now;
 }
 
-// Waits until a slot has had `count` signals, and then sees all that came before them.
-CUDA_134_INLINE bool await(Status status, u64 slot, u64 count) {
+// Waits until each of `slots` neighbours has had `count` signals, and then sees all that came before
+// them.
+CUDA_134_INLINE bool await(Status status, u64 slot, u64 slots, u64 count) {
   const u64 start = nanoseconds();
-  for (;;) {
+  while (slots != 0) {
     // The time is read first, so that a thread that was held up still looks once more.
     const bool late = nanoseconds() - start > status.deadline_;
     u64 value;
     asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(slot) : "memory");
-    if (value / SIGNAL_UNIT >= count) break;
-    if (late) {
+    if (value / SIGNAL_UNIT >= count) {
+      slot += SIGNAL_SPACING;
+      --slots;
+    } else if (late) {
       status.fail_(Failure::Timeout);
       return false;
+    } else {
+      __nanosleep(32);
     }
-    __nanosleep(32);
   }
   // One for senders that came by pointer, and one for those that came by the fabric.
   asm volatile("fence.acquire.sys;" ::: "memory");

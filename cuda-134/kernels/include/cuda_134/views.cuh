@@ -19,7 +19,9 @@ enum class Op : u8 { Sum, Min, Max, BitAnd, BitOr, BitXor };
 namespace detail {
 
 // Why a stream stopped. The host's `stream::status` has the same numbers.
-enum class Failure : u32 { Put = 1, Get, Reduce, Signal, PullReduce, Timeout, Bounds, Route };
+enum class Failure : u32 {
+  Put = 1, Get, Reduce, Signal, PullReduce, Timeout, Bounds, Route, Upstream
+};
 
 enum class Route : u8 { Invalid, Pointer, Unicast, Multicast };
 
@@ -39,10 +41,12 @@ struct Status {
   u64 deadline_;  // of a wait, in nanoseconds
 
   // Whether the stream has a failure that the host has yet to hear of.
-  CUDA_134_INLINE bool failed() const {
+  CUDA_134_INLINE bool failed() const { return read_() >> 16 >= epoch_; }
+
+  CUDA_134_INLINE u64 read_() const {
     u64 value;
     asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word_) : "memory");
-    return value >> 16 == epoch_;
+    return value;
   }
 
   CUDA_134_INLINE void fail_(detail::Failure failure, u32 report = 0) const {
