@@ -19,7 +19,7 @@ use crate::{
 pub(super) fn info(call: &mut Call, free: Out<usize>, total: Out<usize>) -> Outcome {
     let model = &call.world.model;
     free.set(model.memory.free_bytes(model.contexts[call.context()?].gpu) as usize)?;
-    total.set(model.machine.gpu_memory as usize)
+    total.set(model.machine.usable_memory() as usize)
 }
 
 pub(super) fn allocate(call: &mut Call, address: Out<CUdeviceptr>, size: u64) -> Outcome {

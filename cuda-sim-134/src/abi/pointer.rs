@@ -26,7 +26,8 @@ pub(super) unsafe fn attribute(
     let value = non_null(value, "value")?;
     call.may_need_context()?;
     let model = &call.world.model;
-    let Some((_, region)) = model.process(call.process).addresses.find(address) else {
+    let addresses = &model.process(call.process).addresses;
+    let Some((start, region)) = addresses.find(address) else {
         return Err(
             rule::BAD_ARGUMENT.broken(format!("{address:#x} is in no allocation or mapping"))
         );
@@ -36,6 +37,34 @@ pub(super) unsafe fn attribute(
         _ => None,
     };
     let answer = match attribute {
+        Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
+        | Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => {
+            // The range of a mapping is the whole of its reservation.
+            let reservation = addresses.reservations.range(..=start).next_back();
+            let (start, size) = match (&region.origin, reservation) {
+                (Origin::Mapped { .. }, Some((start, size))) => (*start, *size),
+                _ => (start, region.len),
+            };
+            let answer = match attribute {
+                Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => size,
+                _ => start,
+            };
+            // SAFETY: the type of both attributes is a 64-bit integer.
+            unsafe { value.cast::<u64>().write_unaligned(answer) };
+            return Ok(());
+        }
+        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => {
+            match (&region.origin, block.map(|block| block.home)) {
+                (Origin::Pinned { context, .. } | Origin::Managed { context, .. }, _) => {
+                    model.contexts[*context].gpu as i32
+                }
+                (_, Some(Home::Gpu(gpu))) => gpu as i32,
+                _ => {
+                    let detail = "the simulator lacks the ordinal of a host node's memory";
+                    return Err(rule::NOT_SIMULATED.broken(detail));
+                }
+            }
+        }
         Attribute::CU_POINTER_ATTRIBUTE_LOCALITY_DOMAIN_ORDINAL
             if model.machine.driver >= 13040 =>
         {

@@ -209,6 +209,19 @@ pub(super) fn allocate(
     out.set(address)
 }
 
+/// A device's current pool is always its default one, since nothing here sets another.
+pub(super) fn allocate_from_current(
+    call: &mut Call,
+    out: Out<CUdeviceptr>,
+    size: u64,
+    stream: Handle,
+) -> Outcome {
+    let context = call.stream(stream)?.scope.primary;
+    let model = &mut call.world.model;
+    let pool = model.default_pool(call.process, model.contexts[context].gpu, None)?;
+    allocate(call, out, size, pool, stream)
+}
+
 pub(super) fn free(call: &mut Call, address: CUdeviceptr, stream: Handle) -> Outcome {
     let stream = call.stream(stream)?;
     ensure!(address != 0, rule::NULL_POINTER, "`address` is null");

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use cuda_sys_134::{CUevent, CUevent_flags as EventFlags, CUresult, CUstream, CUstream_flags};
+use cuda_sys_134::{
+    CUdevice, CUevent, CUevent_flags as EventFlags, CUresult, CUstream, CUstream_flags,
+};
 
 use super::argument::{Out, ensure_flags};
 use crate::{
@@ -53,6 +55,12 @@ pub(super) fn destroy(call: &mut Call, stream: Handle) -> Outcome {
     }
     call.reach(scope)?;
     call.world.streams.remove(call.process, stream)
+}
+
+pub(super) fn device(call: &mut Call, stream: Handle, out: Out<CUdevice>) -> Outcome {
+    call.may_need_context()?;
+    let context = call.stream(stream)?.scope.primary;
+    out.set(call.world.model.contexts[context].gpu as CUdevice)
 }
 
 pub(super) fn query(call: &mut Call, stream: Handle) -> Outcome {

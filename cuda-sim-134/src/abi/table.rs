@@ -153,6 +153,7 @@ entry_points! {
     Plain cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32)
         => stream::create_with_priority;
     Plain cuStreamDestroy(stream: CUstream) => stream::destroy;
+    Streamed cuStreamGetDevice(stream: CUstream, device: *mut CUdevice) => stream::device;
     Streamed cuStreamQuery(stream: CUstream) => stream::query;
     Streamed cuStreamSynchronize(stream: CUstream) => stream::synchronize;
     Streamed cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) => stream::wait_event;
@@ -215,6 +216,8 @@ entry_points! {
     Streamed cuMemAllocFromPoolAsync(
         address: *mut CUdeviceptr, size: usize, pool: CUmemoryPool, stream: CUstream
     ) => pool::allocate;
+    Streamed cuMemAllocAsync(address: *mut CUdeviceptr, size: usize, stream: CUstream)
+        => pool::allocate_from_current;
     Streamed cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) => pool::free;
 
     Streamed cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, size: usize) => copy::upload;

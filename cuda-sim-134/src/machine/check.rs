@@ -45,6 +45,14 @@ impl Machine {
             "from 1 byte to 64 TiB",
             |bytes| (1..=65536 * GIB).contains(bytes),
         )?;
+        if let Some(capability) = &self.capability {
+            check(
+                "compute_capability",
+                capability,
+                "from 9.0 to 99.9",
+                |&(major, minor)| (9..100).contains(&major) && minor < 10,
+            )?;
+        }
         check(
             "granularity",
             &self.granularity,

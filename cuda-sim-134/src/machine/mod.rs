@@ -64,6 +64,9 @@ pub struct Machine {
     pub(crate) imex: bool,
     cliques: Option<Vec<u32>>,
     pub(crate) gpu_memory: u64,
+    memory_limit: Option<u64>,
+    pub(crate) mps: bool,
+    capability: Option<(u32, u32)>,
     pub(crate) granularity: u64,
     localized_granularity: Option<u64>,
     pub(crate) localized_rdma: bool,
@@ -133,6 +136,9 @@ impl Machine {
             imex: true,
             cliques: None,
             gpu_memory: 184 * GIB,
+            memory_limit: None,
+            mps: false,
+            capability: None,
             granularity: 2 * MIB,
             localized_granularity: None,
             localized_rdma: false,
@@ -238,6 +244,11 @@ impl Machine {
         imex: bool;
         /// The bytes of memory on each GPU.
         gpu_memory: u64;
+        /// A cgroup's hard limit on each GPU's memory, which all the processes share. It caps
+        /// both figures of `cuMemGetInfo`, and not `cuDeviceTotalMem`.
+        memory_limit: u64;
+        /// Whether the processes are clients of an MPS server (attribute 133). Off by default.
+        mps: bool;
         /// The granularity of `cuMemCreate` and `cuMemMap`: a power of two, 2 MiB by default.
         granularity: u64;
         /// The granularity of `cuMemCreate` in a locality domain: a power of two, no less than the
@@ -333,6 +344,19 @@ impl Machine {
     pub fn cliques(mut self, ids: &[u32]) -> Self {
         self.cliques = Some(ids.to_vec());
         self
+    }
+
+    /// The compute capability, from 9.0 to 99.9, whether or not such a GPU exists. It decides which
+    /// PTX targets run, and whether there can be logical endpoints.
+    pub fn compute_capability(mut self, major: u32, minor: u32) -> Self {
+        self.capability = Some((major, minor));
+        self.hardware.sm = major.saturating_mul(10).saturating_add(minor);
+        self
+    }
+
+    /// The bytes of each GPU that can be allocated.
+    pub(crate) fn usable_memory(&self) -> u64 {
+        self.gpu_memory.min(self.memory_limit.unwrap_or(u64::MAX))
     }
 
     /// A number that equal machines share, in any OS process with this version of the simulator.

@@ -78,6 +78,7 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => {
                 machine.is_coherent().into()
             }
+            Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED => machine.mps.into(),
             Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED => machine.integrated.into(),
             Attribute::CU_DEVICE_ATTRIBUTE_NUMA_CONFIG => machine.gpu_node(gpu).is_some().into(),
             Attribute::CU_DEVICE_ATTRIBUTE_NUMA_ID => {
@@ -109,7 +110,6 @@ impl Model {
             | Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
             | Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID
             | Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID
-            | Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_HANDLE_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_KMT_HANDLE_SUPPORTED => 0,
 

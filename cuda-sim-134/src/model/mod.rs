@@ -89,7 +89,7 @@ impl Model {
         Self {
             rng: fastrand::Rng::with_seed(machine.seed),
             log: Log::default(),
-            memory: Memory::new(machine.gpus, machine.gpu_memory),
+            memory: Memory::new(machine.gpus, machine.usable_memory()),
             pages: Pages::new(machine.clone()),
             areas: None,
             contexts: Table::new("context", CUresult::CUDA_ERROR_INVALID_CONTEXT),

@@ -21,6 +21,7 @@ mod memory_mode;
 mod multicast;
 #[cfg(target_os = "linux")]
 mod os_process;
+mod platform;
 mod pool;
 mod residency;
 mod split;

@@ -1,0 +1,92 @@
+//! MPS, memory limits, GPUs and drivers of the future, and what other libraries ask of the driver.
+
+use std::ptr::{self, null_mut};
+
+use crate::rig::*;
+
+#[test]
+fn only_a_client_of_mps_has_its_attribute() {
+    for mps in [false, true] {
+        let rig = Rig::on(Machine::h100().mps(mps));
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED;
+        let enabled: i32 = get!(rig.cuDeviceGetAttribute(_, attribute, 0));
+        assert_eq!(enabled, i32::from(mps));
+    }
+}
+
+#[test]
+fn a_memory_limit_caps_the_figures_and_the_allocations() {
+    let rig = Rig::on(Machine::h100().memory_limit(GIB as u64));
+    rig.allocate(MIB);
+    let (mut free, mut total) = (0, 0);
+    ok!(rig.cuMemGetInfo(&mut free, &mut total));
+    let whole: usize = get!(rig.cuDeviceTotalMem(_, 0));
+    assert_eq!((free, total, whole), (GIB - MIB, GIB, 80 * GIB));
+    refused!(
+        "out-of-memory",
+        CUDA_ERROR_OUT_OF_MEMORY,
+        rig.cuMemAlloc(&mut 0, GIB)
+    );
+}
+
+#[test]
+fn a_future_gpu_and_driver_run_plain_targets_and_no_other_family() {
+    let rig = Rig::on(Machine::gb200().compute_capability(14, 0).driver(14020));
+    let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    let major: i32 = get!(rig.cuDeviceGetAttribute(_, attribute, 0));
+    assert_eq!(major, 14);
+    let memory = rig.allocate(4);
+    rig.run(c"store", rig.stream, memory, 7);
+    assert_eq!(rig.read_words(memory, 1), [7]);
+
+    let family = POINTER_KERNELS
+        .replace("sm_90", "sm_100f")
+        .replace(".version 8.0", ".version 9.0");
+    let code = rig.try_load(&family, &mut null_mut());
+    rig.was_refused(code, "ptx-target", CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU);
+    assert!(Simulator::new(&Machine::gb200().compute_capability(9, 10)).is_err());
+}
+
+/// The device, the start and the size of the range that holds an address.
+fn describe(rig: &Rig, address: CUdeviceptr) -> (i32, u64, usize) {
+    let (mut device, mut start, mut size) = (-1, 0, 0);
+    for (value, attribute) in [
+        (
+            ptr::from_mut(&mut device).cast(),
+            CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ),
+        (
+            ptr::from_mut(&mut start).cast(),
+            CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        ),
+        (
+            ptr::from_mut(&mut size).cast(),
+            CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ),
+    ] {
+        ok!(rig.cuPointerGetAttribute(value, attribute, address));
+    }
+    (device, start, size)
+}
+
+#[test]
+fn the_range_of_a_mapping_is_its_reservation() {
+    let rig = Rig::new();
+    let start: u64 = get!(rig.cuMemAddressReserve(_, 3 * UNIT, 0, 0, 0));
+    let mapped = start + UNIT as u64;
+    ok!(rig.cuMemMap(mapped, UNIT, 0, rig.physical(2, UNIT), 0));
+    assert_eq!(describe(&rig, mapped + 5), (2, start, 3 * UNIT));
+}
+
+#[test]
+fn a_stream_allocates_on_its_own_device() {
+    let rig = Rig::new();
+    let (_, stream) = rig.enter(1);
+    ok!(rig.cuCtxSetCurrent(rig.context));
+    let mut device = -1;
+    ok!(rig.cuStreamGetDevice(stream, &mut device));
+    let memory: u64 = get!(rig.cuMemAllocAsync(_, 100, stream));
+    assert_eq!((device, describe(&rig, memory + 99)), (1, (1, memory, 100)));
+    ok!(rig.cuMemFreeAsync(memory, stream));
+    ok!(rig.cuStreamSynchronize(stream));
+}
