@@ -251,6 +251,14 @@ entry_points! {
         properties: *const CUmemAllocationProp, flags: u64
     ) => vmm::create;
     Plain cuMemRelease(handle: CUmemGenericAllocationHandle) => vmm::release;
+    Plain cuMemExportToShareableHandle(
+        out: *mut c_void, handle: CUmemGenericAllocationHandle, kind: CUmemAllocationHandleType,
+        flags: u64
+    ) => vmm::export;
+    Plain cuMemImportFromShareableHandle(
+        handle: *mut CUmemGenericAllocationHandle, shared: *mut c_void,
+        kind: CUmemAllocationHandleType
+    ) => vmm::import;
     Plain cuMemMap(
         address: CUdeviceptr, size: usize, offset: usize, handle: CUmemGenericAllocationHandle,
         flags: u64

@@ -1,17 +1,20 @@
 //! Virtual memory management.
 
+use std::ffi::c_void;
+
 use cuda_sys_134::{
     CU_MEM_CREATE_USAGE_GPU_DIRECT_RDMA_OVER_PCIE, CUdeviceptr, CUmemAccess_flags as AccessFlags,
-    CUmemAccessDesc, CUmemAllocationGranularity_flags as Granularity, CUmemAllocationProp,
-    CUmemAllocationType, CUmemGenericAllocationHandle, CUmemLocation,
-    CUmemLocationType as LocationType,
+    CUmemAccessDesc, CUmemAllocationGranularity_flags as Granularity,
+    CUmemAllocationHandleType as HandleType, CUmemAllocationProp, CUmemAllocationType,
+    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType as LocationType,
 };
 
-use super::argument::{In, Out, array, ensure_flags};
+use super::argument::{In, Out, array, ensure_flags, non_null};
 use crate::{
     exec::Call,
     model::{
         address::Protection,
+        endpoint::Exported,
         memory::Home,
         rule::{self, Outcome, ensure},
         table::Handle,
@@ -182,6 +185,72 @@ pub(super) fn create(
 
 pub(super) fn release(call: &mut Call, handle: Handle) -> Outcome {
     call.world.model.release_physical(call.process, handle)
+}
+
+fn unusable_handle_type(kind: HandleType) -> rule::Failure {
+    match kind {
+        HandleType::CU_MEM_HANDLE_TYPE_WIN32 | HandleType::CU_MEM_HANDLE_TYPE_WIN32_KMT => {
+            rule::NOT_SUPPORTED.broken(format!("the machine lacks {kind:?}"))
+        }
+        _ => rule::BAD_ARGUMENT.broken(format!("{kind:?} is not one type of handle")),
+    }
+}
+
+/// # Safety
+///
+/// `out` must be null, or have room for a handle of the type.
+pub(super) unsafe fn export(
+    call: &mut Call,
+    out: *mut c_void,
+    handle: Handle,
+    kind: HandleType,
+    flags: u64,
+) -> Outcome {
+    let out = non_null(out, "out")?;
+    ensure_flags(flags, 0)?;
+    let model = &mut call.world.model;
+    match kind {
+        HandleType::CU_MEM_HANDLE_TYPE_FABRIC => {
+            let bytes = model.export_fabric(call.process, handle)?;
+            // SAFETY: a fabric handle is 64 bytes.
+            unsafe { out.cast::<Exported>().write(bytes) };
+        }
+        HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR => {
+            let descriptor = model.export_descriptor(call.process, handle)?;
+            // SAFETY: a descriptor is an `int`.
+            unsafe { out.cast::<i32>().write_unaligned(descriptor) };
+        }
+        _ => return Err(unusable_handle_type(kind)),
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// With the fabric type, `shared` must be null or point to a fabric handle.
+pub(super) unsafe fn import(
+    call: &mut Call,
+    out: Out<CUmemGenericAllocationHandle>,
+    shared: *mut c_void,
+    kind: HandleType,
+) -> Outcome {
+    let model = &mut call.world.model;
+    let handle = match kind {
+        HandleType::CU_MEM_HANDLE_TYPE_FABRIC => {
+            // SAFETY: the caller vouches for the 64 bytes.
+            let bytes = unsafe { non_null(shared, "shared")?.cast::<Exported>().read() };
+            model.import_fabric(call.process, &bytes)?
+        }
+        // A descriptor is passed as the pointer's value, not through it.
+        HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR => {
+            let descriptor = i32::try_from(shared.addr()).map_err(|_| {
+                rule::IMPORT_HANDLE.broken(format!("{shared:p} is not the value of a descriptor"))
+            })?;
+            model.import_descriptor(call.process, descriptor)?
+        }
+        _ => return Err(unusable_handle_type(kind)),
+    };
+    out.set(handle.0)
 }
 
 pub(super) fn map(

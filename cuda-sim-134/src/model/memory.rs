@@ -35,6 +35,8 @@ pub(crate) struct Block {
     pub(crate) domain: Option<u32>,
     /// Made with the fabric handle type.
     pub(crate) shareable: bool,
+    /// The handle types that it can be exported as.
+    pub(super) handle_types: u32,
     /// The handles and address ranges that keep it alive.
     pub(crate) users: usize,
     /// Bindings to endpoints, which do not keep it alive.
@@ -43,7 +45,7 @@ pub(crate) struct Block {
     charge: u64,
     storage: Storage,
     /// Takes the place of `storage` once other OS processes may use the block.
-    shared: Option<Arc<SharedStorage>>,
+    pub(super) shared: Option<Arc<SharedStorage>>,
 }
 
 impl Block {
@@ -129,6 +131,7 @@ impl Memory {
                 home,
                 domain: None,
                 shareable,
+                handle_types: 0,
                 users: 1,
                 bindings: 0,
                 charge,
@@ -137,6 +140,10 @@ impl Memory {
             },
         );
         Ok(id)
+    }
+
+    pub(super) fn contains(&self, id: BlockId) -> bool {
+        self.blocks.contains_key(&id)
     }
 
     pub(crate) fn block(&self, id: BlockId) -> &Block {

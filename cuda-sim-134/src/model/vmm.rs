@@ -104,6 +104,7 @@ impl Model {
         let storage = Storage::new(size, self.rng.u64(..));
         let block = self.memory.create(home, storage, size, shareable)?;
         self.memory.block_mut(block).domain = domain;
+        self.memory.block_mut(block).handle_types = handle_types;
         Ok(self.physical.insert(process, block))
     }
 

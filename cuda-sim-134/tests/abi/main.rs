@@ -9,6 +9,8 @@ mod copy;
 mod device;
 mod driver;
 mod endpoint;
+#[cfg(target_os = "linux")]
+mod export;
 mod fabric;
 mod green;
 mod kernel;

@@ -3,6 +3,10 @@
 use std::{
     env, fs,
     io::{self, BufRead, BufReader, Write},
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::process::CommandExt,
+    },
     process::{self, ChildStderr, Command, Stdio},
 };
 
@@ -66,6 +70,17 @@ fn serve(gpu: i32) {
                     .into_iter()
                     .map(u64::from),
             ),
+            "offer" => {
+                let physical = rig.physical(gpu, UNIT);
+                memory = rig.map(physical, UNIT, gpu);
+                rig.write(memory, &[0; 16]);
+                answer = words(rig.export_fabric(physical));
+            }
+            "map" => memory = rig.map(rig.import_fabric(handle(&arguments)), UNIT, gpu),
+            "map-inherited" => {
+                memory = rig.map(rig.import_descriptor(&(arguments[0] as i32)), UNIT, gpu);
+            }
+            "increase" => rig.run(c"add", rig.stream, memory, 1),
             "uuid" => {
                 let uuid: CUuuid = get!(rig.cuDeviceGetUuid(_, 0));
                 answer.extend(uuid.bytes.map(u64::from));
@@ -84,7 +99,21 @@ struct Child {
 
 impl Child {
     fn start(gpu: i32) -> Self {
-        let mut process = Command::new(env::current_exe().unwrap())
+        Self::inheriting(gpu, None)
+    }
+
+    fn inheriting(gpu: i32, descriptor: Option<RawFd>) -> Self {
+        let mut command = Command::new(env::current_exe().unwrap());
+        if let Some(descriptor) = descriptor {
+            // SAFETY: `fcntl` may be called between `fork` and `exec`.
+            unsafe {
+                command.pre_exec(move || match libc::fcntl(descriptor, libc::F_SETFD, 0) {
+                    ..0 => Err(io::Error::last_os_error()),
+                    _ => Ok(()),
+                })
+            };
+        }
+        let mut process = command
             .args(["--exact", ENTRY, "--nocapture"])
             .env(ROLE, gpu.to_string())
             .stdin(Stdio::piped())
@@ -285,4 +314,37 @@ fn hundreds_of_exports_take_no_descriptor_each() {
     }
     // Other tests of this process hold a few each.
     assert!(fs::read_dir("/proc/self/fd").unwrap().count() < 300);
+}
+
+#[test]
+fn imported_memory_outlives_a_killed_exporter() {
+    let rig = Rig::new();
+    let mut owner = Child::start(1);
+    let exported = handle(&owner.ask("offer", &[]));
+    Rig::on(Machine::gb200().seed(1)).refuses_fabric(exported);
+    let physical = rig.import_fabric(exported);
+    let memory = rig.map(physical, UNIT, 0);
+    rig.succeeded(owner.run("increase"));
+    drop(owner);
+    Rig::new().refuses_fabric(exported);
+
+    let mut late = Child::start(2);
+    late.ask("map", &words(rig.export_fabric(physical)));
+    rig.succeeded(late.run("increase"));
+    assert_eq!(rig.read_words(memory, 1), [2]);
+}
+
+#[test]
+fn a_descriptor_carries_memory_to_a_child_after_its_machine_has_gone() {
+    let rig = Rig::new();
+    let physical = rig.descriptor_memory(0);
+    rig.write(rig.map(physical, UNIT, 0), &[1; 16]);
+    let descriptor = rig.export_descriptor(physical);
+    drop(rig);
+    let number = descriptor.as_raw_fd();
+    let mut child = Child::inheriting(1, Some(number));
+    drop(descriptor);
+    child.ask("map-inherited", &[number as u64]);
+    assert_eq!(child.run("increase"), CUresult::CUDA_SUCCESS);
+    assert_eq!(child.ask("read", &[0])[..2], [0x0101_0102, 0x0101_0101]);
 }

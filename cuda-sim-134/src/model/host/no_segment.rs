@@ -32,6 +32,26 @@ impl Segment {
         match *self {}
     }
 
+    pub(crate) fn claim(&self, _offset: u64) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub(crate) fn unclaim(&self, _offset: u64) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub(crate) fn is_claimed_elsewhere(&self, _offset: u64) -> io::Result<bool> {
+        match *self {}
+    }
+
+    pub(crate) fn claiming_descriptor(&self, _offset: u64, _position: u64) -> io::Result<i32> {
+        match *self {}
+    }
+
+    pub(crate) fn peek(_descriptor: i32, _out: &mut [u8]) -> io::Result<()> {
+        unsupported()
+    }
+
     pub(crate) fn extend(&self, _len: u64) -> io::Result<u64> {
         match *self {}
     }

@@ -23,7 +23,7 @@ pub(super) struct Export {
     pub(super) properties: Properties,
 }
 
-fn checksum(bytes: &Exported) -> u64 {
+pub(super) fn checksum(bytes: &Exported) -> u64 {
     let mut hasher = DefaultHasher::new();
     bytes[..56].hash(&mut hasher);
     hasher.finish()

@@ -1,10 +1,12 @@
-//! Endpoints that span OS processes, each of which runs its own copy of an equal machine.
+//! Endpoints and memory that span OS processes, each of which runs its own copy of an equal machine.
 //!
 //! A machine's first export makes its one segment of shared memory. An exported endpoint gets a
-//! journal there, and a block moves into its own machine's segment when it backs such an endpoint.
+//! journal there, and a block moves into its own machine's segment when it backs such an endpoint
+//! or is exported itself.
 
 mod export;
 mod journal;
+mod memory;
 mod replay;
 mod storage;
 
@@ -50,7 +52,7 @@ fn set_word(bytes: &mut [u8], index: usize, value: u64) {
 }
 
 fn cannot_share(error: io::Error) -> Failure {
-    rule::OUT_OF_MEMORY.broken(format!("the host cannot share the endpoint: {error}"))
+    rule::OUT_OF_MEMORY.broken(format!("the host cannot share memory: {error}"))
 }
 
 pub(super) struct Sharing {
@@ -60,6 +62,8 @@ pub(super) struct Sharing {
     /// The segments that are open, by name. Each closes with its last use.
     open: HashMap<u64, Weak<Segment>>,
     exports: HashMap<Identity, Handle>,
+    /// The memory that this machine has exported or imported. Some of it may have gone.
+    blocks: HashMap<Identity, (BlockId, Weak<SharedStorage>)>,
 }
 
 impl Sharing {
@@ -69,6 +73,7 @@ impl Sharing {
             own: None,
             open: HashMap::new(),
             exports: HashMap::new(),
+            blocks: HashMap::new(),
         }
     }
 

@@ -1,12 +1,20 @@
 //! The bytes of an allocation that other OS processes can reach.
 //!
-//! A table with a word for each page comes first, and then the pages. As in private storage, a page
-//! takes memory only once something is stored in it.
+//! A table with a word for each page comes first, then the label of an export, and then the pages.
+//! As in private storage, a page takes memory only once something is stored in it.
 
-use std::{io, ops::Range, sync::Arc};
+use std::{
+    io,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use super::{set_word, word};
 use crate::model::{
+    endpoint::Exported,
     host::{Locator, Locked, Segment, Window},
     storage::{PAGE, Pattern, pieces, split_at_pages},
 };
@@ -15,6 +23,7 @@ use crate::model::{
 const GARBAGE: u64 = 0;
 const COMMITTED: u64 = 1;
 const REPEAT: u64 = 1 << 32;
+const LABEL: usize = size_of::<Exported>();
 
 /// All that another OS process needs to map the storage.
 #[derive(Clone, Copy)]
@@ -30,12 +39,14 @@ pub(crate) struct SharedStorage {
     address: Address,
     /// Where the pages start in the window.
     pages: usize,
-    /// Whether the allocation is this machine's, and so goes with this value.
+    /// Whether the allocation is this machine's, and so goes with this value unless it is claimed.
     owned: bool,
+    /// Whether it is exported or imported. Then it goes with the last claim on it.
+    claimed: AtomicBool,
 }
 
 fn table_bytes(size: u64) -> u64 {
-    (size.div_ceil(PAGE) * 8).next_multiple_of(PAGE)
+    (size.div_ceil(PAGE) * 8 + LABEL as u64).next_multiple_of(PAGE)
 }
 
 impl SharedStorage {
@@ -59,7 +70,38 @@ impl SharedStorage {
             address,
             pages: table as usize,
             owned: false,
+            claimed: AtomicBool::new(false),
         })
+    }
+
+    /// Opens exported storage and keeps it alive. Fails with `NotFound` if nothing else does.
+    pub(super) fn join(segment: Arc<Segment>, address: Address) -> io::Result<Self> {
+        let storage = Self::open(Arc::clone(&segment), address)?;
+        let locked = storage.window.lock();
+        if !segment.is_claimed_elsewhere(address.offset)? {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        segment.claim(address.offset)?;
+        storage.claimed.store(true, Ordering::Relaxed);
+        drop(locked);
+        Ok(storage)
+    }
+
+    /// Lets others join it. Its descriptors will read as `label`.
+    pub(super) fn offer(&self, label: &Exported) -> io::Result<()> {
+        if !self.claimed.load(Ordering::Relaxed) {
+            self.window.segment().claim(self.address.offset)?;
+            self.claimed.store(true, Ordering::Relaxed);
+            self.window.lock()[self.pages - LABEL..self.pages].copy_from_slice(label);
+        }
+        Ok(())
+    }
+
+    /// A new descriptor that keeps the storage alive, and stands at its label.
+    pub(super) fn descriptor(&self) -> io::Result<i32> {
+        let offset = self.address.offset;
+        let label = offset + (self.pages - LABEL) as u64;
+        self.window.segment().claiming_descriptor(offset, label)
     }
 
     pub(super) fn address(&self) -> Address {
@@ -145,8 +187,17 @@ impl SharedStorage {
 
 impl Drop for SharedStorage {
     fn drop(&mut self) {
-        if self.owned {
-            let mut bytes = self.window.lock();
+        let claimed = *self.claimed.get_mut();
+        if !self.owned && !claimed {
+            return;
+        }
+        let (segment, offset) = (self.window.segment(), self.address.offset);
+        let mut bytes = self.window.lock();
+        let others = || {
+            segment.unclaim(offset)?;
+            segment.is_claimed_elsewhere(offset)
+        };
+        if !claimed || matches!(others(), Ok(false)) {
             bytes.discard(0..bytes.len());
         }
     }

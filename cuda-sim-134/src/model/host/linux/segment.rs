@@ -3,6 +3,8 @@
 //! Another process opens it through `/proc`, which the kernel allows to the same user. It goes
 //! with the last process that has it open, however that ends.
 
+mod claim;
+
 use std::{
     ffi::CString,
     fs::{self, File},
