@@ -6,8 +6,9 @@ use super::{GIB, Machine};
 use crate::error::Error;
 
 impl Machine {
-    /// The machine that `CUDA_SIM_134_MACHINE`, `CUDA_SIM_134_GPUS`, `CUDA_SIM_134_DRIVER` and
-    /// `CUDA_SIM_134_SEED` describe. One that is unset or empty keeps its default.
+    /// The machine that `CUDA_SIM_134_MACHINE`, `CUDA_SIM_134_GPUS`, `CUDA_SIM_134_DRIVER`,
+    /// `CUDA_SIM_134_SEED` and `CUDA_SIM_134_IMPLICIT_SYNC` describe. One that is unset or empty
+    /// keeps its default.
     ///
     /// # Errors
     ///
@@ -27,6 +28,10 @@ impl Machine {
         }
         if let Some(seed) = variable(&lookup, "CUDA_SIM_134_SEED", SEEDS, |_| true)? {
             machine.seed = seed;
+        }
+        let name = "CUDA_SIM_134_IMPLICIT_SYNC";
+        if let Some(flag) = variable(&lookup, name, "0 or 1", |flag: &u8| *flag <= 1)? {
+            machine.implicit_sync = flag == 1;
         }
         Ok(machine)
     }
@@ -176,9 +181,14 @@ mod tests {
                 ("MACHINE", "GH200"),
                 ("GPUS", "2"),
                 ("DRIVER", "13000"),
-                ("SEED", "7")
+                ("SEED", "7"),
+                ("IMPLICIT_SYNC", "1")
             ]),
-            Ok(Machine::gh200().gpus(2).driver(13000).seed(7))
+            Ok(Machine::gh200()
+                .gpus(2)
+                .driver(13000)
+                .seed(7)
+                .implicit_sync(true))
         );
     }
 
@@ -189,6 +199,7 @@ mod tests {
             ("GPUS", "257"),
             ("DRIVER", "13.4"),
             ("SEED", "-1"),
+            ("IMPLICIT_SYNC", "2"),
         ] {
             let message = with(&[bad]).unwrap_err().to_string();
             assert!(

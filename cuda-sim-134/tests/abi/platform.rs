@@ -90,3 +90,34 @@ fn a_stream_allocates_on_its_own_device() {
     ok!(rig.cuMemFreeAsync(memory, stream));
     ok!(rig.cuStreamSynchronize(stream));
 }
+
+/// The calls of cudarc's `alloc_zeros`, `memcpy_htod`, `clone_dtoh` and drops. It never waits for
+/// a pageable copy, or for its last free.
+#[test]
+fn the_calls_of_cudarc_work_where_pageable_copies_wait() {
+    for on_default_stream in [false, true] {
+        let rig = Rig::on(Machine::gb200().implicit_sync(true));
+        let stream = if on_default_stream {
+            null_mut()
+        } else {
+            rig.stream
+        };
+        let memory: u64 = get!(rig.cuMemAllocAsync(_, 4, stream));
+        let untimed = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+        let written: CUevent = get!(rig.cuEventCreate(_, untimed));
+        ok!(rig.cuStreamWaitEvent(stream, written, 0));
+        ok!(rig.cuMemsetD8Async(memory, 0, 4, stream));
+        ok!(rig.cuEventRecord(written, stream));
+
+        let mut bytes = [7_u8; 4];
+        ok!(rig.cuMemcpyHtoDAsync(memory, bytes.as_ptr().cast(), 2, stream));
+        bytes.fill(9);
+        ok!(rig.cuMemcpyDtoHAsync(bytes.as_mut_ptr().cast(), memory, 4, stream));
+        assert_eq!(bytes, [7, 7, 0, 0]);
+
+        ok!(rig.cuStreamWaitEvent(stream, written, 0));
+        ok!(rig.cuMemFreeAsync(memory, stream));
+        ok!(rig.cuEventDestroy(written));
+        rig.finish();
+    }
+}
