@@ -66,10 +66,10 @@ where
         stream.put(data, next.slice(offset..)?)?;
         stream.reduce(Sum, data, root.slice(offset..)?)?;
         println!(
-            "  rank {rank} on {}: {} to the next, {} to GPU 0",
+            "  rank {rank} on {}: {} to the next, since {}",
             stream.device(),
             next.transport(),
-            root.transport()
+            next.transport_reason()
         );
     }
 

@@ -27,6 +27,7 @@
 //! | keep SMs and memory on one die | [`Device::locality_domains`], [`Device::split`] |
 //! | find and move the pages of unified memory | [`Driver::residency`], [`Stream::prefetch`], [`Device::memory_mode`] |
 //! | run one's own kernel | [`Module`], [`DEVICE_HEADERS`] |
+//! | work beside another CUDA library | [`Device::borrow_stream`], [`Stream::lend`] |
 //! | write a communication library | [`Team`], [`Signal`], [`Multicast`], [`Batch`] |
 //!
 //! Every operand is checked before a launch, and outlives the work that uses it, in any drop order
@@ -58,9 +59,9 @@ mod team;
 
 #[doc(no_inline)]
 pub use bytemuck::{Pod, Zeroable};
-pub use device::{Capabilities, Clique, CliqueKind, Device, Uuid};
+pub use device::{Capabilities, Clique, CliqueKind, Device, MpsClient, Uuid};
 pub use driver::{Driver, Version};
-pub use error::{Code, Error, ErrorKind, LoadFailure, Operation, Result, TicketFault};
+pub use error::{Code, Error, ErrorKind, LoadFailure, MpsFault, Operation, Result, TicketFault};
 pub use fabric::{
     Batch, BatchBuilder, Bindable, BitAnd, BitOr, BitXor, DEVICE_HEADERS, Endpoint,
     EndpointBuilder, EndpointLimits, IdRange, Importer, LocalSignal, Max, Min, Multicast,
@@ -68,7 +69,7 @@ pub use fabric::{
     Replicated, Signal, Sum, Target, Ticket, Transport,
 };
 pub use locality::{Domain, GreenContext, Partition, Striped, Workqueues};
-pub use memory::{DeviceBuffer, DeviceSlice, Local, Managed, Pinned, View, ViewMut};
+pub use memory::{DeviceBuffer, DeviceSlice, Local, Managed, MemoryInfo, Pinned, View, ViewMut};
 pub use module::{Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, StreamStatus, Value};
 pub use residency::{
     Advice, Evidence, Location, MemoryMode, MemoryModeReport, Residency, ResidencyQuery, Run,

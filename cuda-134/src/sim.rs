@@ -16,6 +16,8 @@
 //! # Ok::<(), cuda_134::Error>(())
 //! ```
 
+use std::sync::Arc;
+
 pub use cuda_sim_134::*;
 use cuda_sys_134::Api;
 
@@ -32,7 +34,11 @@ impl Driver {
 
     /// The driver of a new process on `simulator`, which the caller keeps to inspect or disturb.
     pub fn on_simulator(simulator: &Simulator) -> Result<Self> {
-        let process = simulator.process()?;
+        Self::of_process(Arc::new(simulator.process()?))
+    }
+
+    /// The driver of `process`, whose entry points the caller can also give to other code.
+    pub fn of_process(process: Arc<Process>) -> Result<Self> {
         // SAFETY: the simulator implements the driver's ABI, and its entry points are valid while
         // `process` lives, which the driver sees to.
         let api = unsafe { Api::from_get_proc_address(process.get_proc_address()) }?;
@@ -40,7 +46,7 @@ impl Driver {
     }
 }
 
-impl Host for Process {
+impl Host for Arc<Process> {
     fn page_size(&self) -> usize {
         Process::page_size(self)
     }

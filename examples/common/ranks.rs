@@ -7,15 +7,20 @@ use crate::common::Result;
 /// With the `mpi` feature each process is one rank, and ranks take the node's GPUs in turn.
 #[cfg(feature = "mpi")]
 pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
+    use std::mem::ManuallyDrop;
+
     use cuda_134::Bootstrap;
     use cuda_134_mpi::{Mpi, mpi};
 
-    let universe = mpi::initialize().ok_or("MPI has been initialised already")?;
+    // After a failure it is not finalised, since that would wait for ranks that may be dead.
+    let universe = ManuallyDrop::new(mpi::initialize().ok_or("MPI has been initialised already")?);
     let bootstrap = Mpi::new(&universe.world())?;
     let device = driver.device(bootstrap.rank() % driver.device_count())?;
     let team = Team::new(&device, bootstrap)?;
     rank(&team)?;
-    Ok(team.close()?)
+    team.close()?;
+    drop(ManuallyDrop::into_inner(universe));
+    Ok(())
 }
 
 #[cfg(not(feature = "mpi"))]

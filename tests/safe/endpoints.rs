@@ -55,7 +55,7 @@ fn insisting_on_a_fabric_that_is_not_there_says_what_it_needs() {
             );
             let endpoint = Endpoint::<u8>::new(&b, 1)?;
             assert_says(endpoint.connect_with(&a, Transport::Fabric), &[need]);
-            assert_says(endpoint.ticket(), &[need]);
+
             Ok(())
         });
     }

@@ -308,3 +308,18 @@ fn a_failed_put_is_not_retryable_beside_a_reduction() {
         Ok(())
     });
 }
+
+#[test]
+fn a_wait_with_a_failure_pending_still_waits_for_the_running_work() {
+    rig::pair(rubin(), |simulator, a, b| {
+        let (stream, data) = (a.stream()?, a.alloc::<u64>(1 << 20)?);
+        let peer = Endpoint::new(&b, 2)?.connect(&a)?;
+        simulator.fail_next_transfer();
+        stream.put(data.slice(..2)?, &peer)?;
+        stream.record()?.synchronize().unwrap_err();
+        stream.fill(&data, 1)?;
+        assert_says(stream.synchronize(), &["put from GPU 0"]);
+        assert!(stream.is_idle()?);
+        Ok(())
+    });
+}

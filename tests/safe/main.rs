@@ -13,6 +13,7 @@ mod lifetimes;
 mod memory;
 mod model;
 mod multicast;
+mod neighbours;
 mod residency;
 mod rig;
 mod signals;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use cuda_134::{Device, Driver, Endpoint, ErrorKind, Peer, Pod, Result, Sum, Ticket, TicketFault};
+use cuda_134::{
+    Device, Driver, Endpoint, ErrorKind, Peer, Pod, Result, Sum, Ticket, TicketFault, Transport,
+};
 use proptest::prelude::*;
 
-use crate::rig::{self, assert_says, gb200, seeded};
+use crate::rig::{self, assert_says, gb200, gh200, seeded};
 
 fn import<T: Pod, U: Pod>(device: &Device, endpoint: &Endpoint<U>) -> Result<Peer<T>> {
     let ticket = Ticket::from_bytes(&endpoint.ticket()?.to_bytes())?;
@@ -15,11 +17,19 @@ fn import<T: Pod, U: Pod>(device: &Device, endpoint: &Endpoint<U>) -> Result<Pee
 
 #[test]
 fn another_process_puts_reduces_and_gets_by_ticket() {
-    for machine in [gb200(), gb200().driver(13030)] {
+    let (fabric, mapped) = (Transport::Fabric, Transport::Mapped);
+    for (machine, gpu, transport) in [
+        (gb200(), 1, fabric),
+        (gb200().driver(13030), 1, fabric),
+        (gb200(), 0, mapped),
+        (gb200().driver(13000), 1, mapped),
+        (gh200().imex(true), 1, mapped),
+    ] {
         rig::pair(machine, |simulator, owner, _| {
             let endpoint = Endpoint::<u32>::new(&owner, 7)?;
-            let device = Driver::on_simulator(simulator)?.device(1)?;
+            let device = Driver::on_simulator(simulator)?.device(gpu)?;
             let (peer, stream) = (import::<u32, _>(&device, &endpoint)?, device.stream()?);
+            assert_eq!(peer.transport(), transport);
             let data = stream.upload(&[1, 2, 3, 4, 5, 6, 7])?;
             stream.put(&data, &peer)?;
             stream.reduce(Sum, data.slice(..2)?, peer.slice(5..)?)?;
@@ -72,8 +82,10 @@ fn a_mismatch_is_named_before_the_import() {
             import::<u32, _>(&other.device(1)?, &endpoint),
             &["clique 1", "clique 2"],
         );
+        let importer = Peer::<u32>::importer(&other.device(0)?).transport(Transport::Fabric);
+        // SAFETY: the endpoint outlives the call.
         assert_says(
-            import::<u32, _>(&other.device(0)?, &endpoint),
+            unsafe { importer.import(&endpoint.ticket()?) },
             &["owns the endpoint"],
         );
         assert_says(
@@ -120,7 +132,7 @@ fn every_truncation_and_every_flipped_bit_is_refused() {
         }
         assert_says(
             Ticket::from_bytes(&[&bytes[..], &[0]].concat()),
-            &["145 bytes, not 144"],
+            &["209 bytes, not 208"],
         );
         for bit in 0..8 * bytes.len() {
             let mut damaged = bytes.clone();
@@ -140,9 +152,9 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn noise_after_a_good_start_is_refused(noise in prop::collection::vec(any::<u8>(), 130..140)) {
+    fn noise_after_a_good_start_is_refused(noise in prop::collection::vec(any::<u8>(), 195..205)) {
         let fault = fault(&[b"CU134T\x01\0", &noise[..]].concat());
-        prop_assert_eq!(matches!(fault, TicketFault::Checksum { .. }), noise.len() == 136);
+        prop_assert_eq!(matches!(fault, TicketFault::Checksum { .. }), noise.len() == 200);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, panic};
 
 use cuda_134::sim::Machine;
-use cuda_134::{Error, ErrorKind, Result, Team};
+use cuda_134::{Error, ErrorKind, Result, Team, Transport};
 
 use crate::rig;
 
@@ -180,13 +180,18 @@ fn a_failure_on_one_rank_reaches_all_leaks_nothing_and_leaves_the_team_usable() 
 }
 
 #[test]
-fn processes_without_imex_are_told_the_channel_device() {
+fn processes_that_insist_on_the_fabric_without_imex_are_told_the_channel_device() {
     rig::clean(Machine::gb200().imex(false), &[0, 1], |rank| {
+        let team = rank.join()?;
+        let remedy = ["/dev/nvidia-caps-imex-channels/channel", "IMEX"];
         says(
-            rank.join(),
-            &["/dev/nvidia-caps-imex-channels/channel", "IMEX"],
+            team.window_builder::<u8>(1)
+                .transport(Transport::Fabric)
+                .build(),
+            &remedy,
         );
-        Ok(())
+        says(team.multicast::<u8>(1), &remedy);
+        team.close()
     });
 }
 

@@ -44,7 +44,16 @@ fn barriers_order_an_exchange_among_threads_and_processes() {
     let fabric = LAYOUTS.into_iter().flat_map(|layout| {
         [Machine::gb200(), Machine::gb200().counted_ops(false)].map(|machine| (machine, layout))
     });
-    let others: [(_, &[usize]); 5] = [
+    let others: [(_, &[usize]); 11] = [
+        (Machine::gh200(), &[0, 1, 2]),
+        (Machine::gh200().driver(13000), &[0, 1, 0]),
+        (Machine::gh200().imex(true), &[0, 1, 2]),
+        (Machine::gb200().imex(false), &[0, 1, 1]),
+        (Machine::gb200().gpus(1), &[0, 1]),
+        (
+            Machine::h100().gpus(16),
+            &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13],
+        ),
         (Machine::gh200(), &[0, 0, 0]),
         (Machine::gb200().imex(false), &[0, 0]),
         (Machine::gb200().driver(13030), &[0, 1]),

@@ -18,6 +18,8 @@ pub struct Capabilities {
     counted_operations: bool,
     owner_access: bool,
     shareable_endpoints: bool,
+    pub(crate) fabric_handles: bool,
+    pub(crate) descriptor_handles: bool,
     locality_domains: usize,
     multiprocessors_per_domain: u32,
     concurrent_managed_access: bool,
@@ -59,6 +61,8 @@ impl Capabilities {
         let multiprocessors = number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let domains = |attribute| since(Version::new(13, 4), attribute);
 
+        let fabric_handles =
+            number(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)? != 0;
         Ok(Self {
             compute_capability: (
                 number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
@@ -87,7 +91,9 @@ max_block: [number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,number(Attri
             )?,
             shareable_endpoints: fabric
                 && exportable
-                && number(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)? != 0,
+                && fabric_handles,
+fabric_handles,
+descriptor_handles: number(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)? != 0,
         })
     }
 
@@ -101,7 +107,8 @@ max_block: [number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,number(Attri
         self.multiprocessors
     }
 
-    /// Its memory, in bytes.
+    /// Its memory, in bytes. [`Device::memory_info`](crate::Device::memory_info) has what this process
+    /// may use of it.
     #[doc(alias = "cuDeviceTotalMem")]
     pub fn memory(&self) -> usize {
         self.memory

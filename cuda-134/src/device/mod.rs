@@ -1,6 +1,7 @@
 //! A GPU: who it is, what it can do, and whom it can reach.
 
 mod capabilities;
+mod mps;
 mod topology;
 
 use std::any::Any;
@@ -13,6 +14,7 @@ use once_cell::sync::OnceCell;
 use crate::driver::{Cuda, Driver, Opaque, cached, text_of};
 use crate::error::{ErrorKind, Operation, Result};
 pub use capabilities::Capabilities;
+pub use mps::MpsClient;
 pub(crate) use topology::Membership;
 pub use topology::{Clique, CliqueKind};
 

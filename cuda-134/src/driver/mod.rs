@@ -1,6 +1,7 @@
 //! The loaded driver, and what lives as long as it does.
 
 mod backoff;
+mod fork;
 mod host;
 mod reaper;
 mod registry;
@@ -15,6 +16,7 @@ use once_cell::sync::OnceCell;
 
 use crate::error::{ErrorKind, Result};
 pub(crate) use backoff::Backoff;
+use fork::Origin;
 pub(crate) use host::Host;
 use host::ThisHost;
 pub(crate) use reaper::{Reaper, Timeline};
@@ -53,11 +55,19 @@ struct Shared {
 /// [`Driver`], so there is no cycle.
 pub(crate) struct Cuda {
     api: Api,
+    origin: Origin,
     /// It also keeps a simulator's entry points valid.
     host: Box<dyn Host>,
 }
 
 impl Cuda {
+    /// For what touches the driver's memory without calling it.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.origin
+            .stand_in()
+            .map_or(Ok(()), |_| Err(ErrorKind::Forked.into()))
+    }
+
     pub(crate) fn driver_version(&self) -> Version {
         Version(self.api.version().0)
     }
@@ -66,8 +76,9 @@ impl Cuda {
 impl Deref for Cuda {
     type Target = Api;
 
+    #[inline]
     fn deref(&self) -> &Api {
-        &self.api
+        self.origin.stand_in().unwrap_or(&self.api)
     }
 }
 
@@ -82,9 +93,8 @@ impl Driver {
     #[doc(alias = "cuInit")]
     pub fn load() -> Result<Self> {
         static LOADED: OnceCell<Driver> = OnceCell::new();
-        LOADED
-            .get_or_try_init(|| Self::start(Api::load()?, ThisHost))
-            .cloned()
+        let driver = LOADED.get_or_try_init(|| Self::start(Api::load()?, ThisHost))?;
+        driver.cuda().check_process().map(|()| driver.clone())
     }
 
     pub(crate) fn start(api: Api, host: impl Host + 'static) -> Result<Self> {
@@ -95,6 +105,7 @@ impl Driver {
         Ok(Self(Arc::new(Shared {
             cuda: Arc::new(Cuda {
                 api,
+                origin: Origin::here()?,
                 host: Box::new(host),
             }),
             reaper: Reaper::default(),

@@ -10,6 +10,7 @@ use cuda_sys_134::CUresult;
 pub struct Code(pub(crate) u32);
 
 impl Code {
+    pub(crate) const INVALID_DEVICE: Self = Self(CUresult::CUDA_ERROR_INVALID_DEVICE.0);
     pub(crate) const NO_BINARY_FOR_GPU: Self = Self(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU.0);
     pub(crate) const INVALID_PTX: Self = Self(CUresult::CUDA_ERROR_INVALID_PTX.0);
     pub(crate) const INVALID_VALUE: Self = Self(CUresult::CUDA_ERROR_INVALID_VALUE.0);

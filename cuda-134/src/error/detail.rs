@@ -18,6 +18,46 @@ pub enum LoadFailure {
     Other,
 }
 
+/// How the Multi-Process Service failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MpsFault {
+    /// Error 805.
+    #[error("the control daemon or the server cannot be reached; check CUDA_MPS_PIPE_DIRECTORY")]
+    ConnectionFailed,
+    /// Error 806.
+    #[error("a call to the server failed; see its log")]
+    RpcFailure,
+    /// Error 807.
+    #[error("the server is recovering from a fault; try again")]
+    ServerNotReady,
+    /// Error 808.
+    #[error("the server has all the clients that it can take")]
+    MaxClientsReached,
+    /// Error 809.
+    #[error("the GPU's connections are used up; lower CUDA_DEVICE_MAX_CONNECTIONS")]
+    MaxConnectionsReached,
+    /// Error 810.
+    #[error(
+        "the server has ended this client, as it may above a soft memory limit; restart the process"
+    )]
+    ClientTerminated,
+}
+
+impl MpsFault {
+    pub(super) fn of(code: super::Code) -> Option<Self> {
+        Some(match code.number() {
+            805 => Self::ConnectionFailed,
+            806 => Self::RpcFailure,
+            807 => Self::ServerNotReady,
+            808 => Self::MaxClientsReached,
+            809 => Self::MaxConnectionsReached,
+            810 => Self::ClientTerminated,
+            _ => return None,
+        })
+    }
+}
+
 /// What is wrong with a [`Ticket`](crate::Ticket).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

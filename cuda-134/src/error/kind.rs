@@ -1,9 +1,10 @@
 //! The causes of errors, and their messages.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Code, LoadFailure, Operation, TicketFault};
+use super::{Code, LoadFailure, MpsFault, Operation, TicketFault};
 
 /// The cause of an [`Error`](crate::Error). GPUs are named by ordinal.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,6 +28,58 @@ pub enum ErrorKind {
         function: &'static str,
         /// What it returned.
         code: Code,
+    },
+
+    /// The Multi-Process Service failed a driver call.
+    #[error("{function} failed with {code}: under MPS, {fault}")]
+    #[non_exhaustive]
+    Mps {
+        /// The C name of the call.
+        function: &'static str,
+        /// What it returned.
+        code: Code,
+        /// What that means.
+        fault: MpsFault,
+    },
+
+    /// The process was meant to run under MPS, and does not.
+    #[error(
+        "GPU {device} is used without MPS, and so without its limits; CUDA_MPS_PIPE_DIRECTORY is {}, \
+         and must hold a running server's `control` socket",
+        directory.as_ref().map_or("not set".into(), |path| path.display().to_string())
+    )]
+    #[non_exhaustive]
+    NotUnderMps {
+        /// The GPU.
+        device: usize,
+        /// The pipe directory that this process was given.
+        directory: Option<PathBuf>,
+    },
+
+    /// A setting of an [`MpsClient`](crate::MpsClient) is one that MPS cannot have.
+    #[error("the MPS {what} is {value:?}, and must be {rule}")]
+    #[non_exhaustive]
+    MpsSetting {
+        /// Which setting.
+        what: &'static str,
+        /// What it is.
+        value: String,
+        /// What it may be.
+        rule: &'static str,
+    },
+
+    /// The process is a forked child of the one that loaded the driver.
+    #[error(
+        "CUDA cannot be used after a fork; exec a new program, or fork before loading the driver"
+    )]
+    Forked,
+
+    /// A raw stream or raw memory cannot be borrowed or lent.
+    #[error("the raw handle cannot be used: {problem}")]
+    #[non_exhaustive]
+    Foreign {
+        /// Why not.
+        problem: String,
     },
 
     /// This driver or GPU lacks a feature. Everything else keeps working.

@@ -9,8 +9,11 @@ use std::fmt;
 use cuda_sys_134::{CallError, LoadError};
 
 pub use code::Code;
-pub use detail::{LoadFailure, Operation, TicketFault};
+pub use detail::{LoadFailure, MpsFault, Operation, TicketFault};
 pub use kind::ErrorKind;
+
+/// The version of the empty table of entry points that a forked child is given.
+pub(crate) const NO_DRIVER_AFTER_FORK: cuda_sys_134::Version = cuda_sys_134::Version(i32::MAX);
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,7 +43,9 @@ impl Error {
     /// The driver's own code, if a driver call failed.
     pub fn code(&self) -> Option<Code> {
         match *self.0 {
-            ErrorKind::Driver { code, .. } | ErrorKind::NoImex { code, .. } => Some(code),
+            ErrorKind::Driver { code, .. }
+            | ErrorKind::NoImex { code, .. }
+            | ErrorKind::Mps { code, .. } => Some(code),
             ErrorKind::Module { code, .. } => code,
             ErrorKind::OutOfMemory { .. } => Some(Code::OUT_OF_MEMORY),
             _ => None,
@@ -56,6 +61,7 @@ impl Error {
         match *self.0 {
             ErrorKind::Driver { code, .. } => code.is_retryable(),
             ErrorKind::NotReady { .. } => true,
+            ErrorKind::Mps { fault, .. } => fault == MpsFault::ServerNotReady,
             ErrorKind::Transfer { repeatable, .. } | ErrorKind::Timeout { repeatable, .. } => {
                 repeatable
             }
@@ -88,10 +94,20 @@ impl From<CallError> for Error {
     #[cold]
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Failed { function, code } => ErrorKind::Driver {
-                function,
-                code: Code(code.0),
-            },
+            CallError::Failed { function, code } => {
+                let code = Code(code.0);
+                MpsFault::of(code).map_or(ErrorKind::Driver { function, code }, |fault| {
+                    ErrorKind::Mps {
+                        function,
+                        code,
+                        fault,
+                    }
+                })
+            }
+            CallError::Missing {
+                found: NO_DRIVER_AFTER_FORK,
+                ..
+            } => ErrorKind::Forked,
             CallError::Missing { function, .. } => ErrorKind::Unsupported {
                 feature: function,
                 reason: error.to_string(),
@@ -109,7 +125,9 @@ impl From<LoadError> for Error {
     #[cold]
     fn from(error: LoadError) -> Self {
         let failure = match error {
-            LoadError::Failed { function, code, .. } if Code(code.0).is_retryable() => {
+            LoadError::Failed { function, code, .. }
+                if Code(code.0).is_retryable() || MpsFault::of(Code(code.0)).is_some() =>
+            {
                 return CallError::Failed { function, code }.into();
             }
             LoadError::NotFound { .. } => LoadFailure::NotFound,

@@ -10,8 +10,8 @@ use super::id::{blame_imex, refuses_sharing};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::{
-    Chunk, DeviceBuffer, DeviceSlice, Kind, Local, Mapping, Physical, Placement, Region, sealed,
-    size_of_elements,
+    Chunk, DeviceBuffer, DeviceSlice, Kind, Local, Mapping, Physical, Placement, Region, Sharing,
+    sealed, size_of_elements,
 };
 use crate::module::{Argument, Lower, Lowered};
 
@@ -58,7 +58,7 @@ impl Device {
         let allocate = |shareable| {
             let placement = Placement {
                 domain: None,
-                shareable,
+                sharing: Sharing::by_fabric(shareable),
             };
             let granularity = Mapping::granularity(self, placement)?;
             let chunk = Chunk {

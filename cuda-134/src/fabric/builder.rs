@@ -18,7 +18,7 @@ use super::owner::{Owner, check_part};
 use super::peer::Transport;
 use crate::device::Device;
 use crate::error::{Code, Error, ErrorKind, Result};
-use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
+use crate::memory::{Chunk, Kind, Mapping, Placement, Region, Sharing};
 use crate::stream::DEFAULT_DEADLINE;
 
 /// The options of an [`Endpoint`], from [`Endpoint::builder`].
@@ -46,6 +46,7 @@ pub struct EndpointBuilder<T: Pod> {
     signals: u32,
     id: IdChoice,
     parts: Vec<Part>,
+    descriptor: bool,
     _element: PhantomData<fn(T) -> T>,
 }
 
@@ -61,6 +62,7 @@ impl<T: Pod> EndpointBuilder<T> {
             signals: DEFAULT_SIGNALS,
             id: None,
             parts: Vec::new(),
+            descriptor: false,
             _element: PhantomData,
         }
     }
@@ -110,6 +112,12 @@ impl<T: Pod> EndpointBuilder<T> {
         self
     }
 
+    /// If it cannot be shareable, lets its memory be exported as a file descriptor.
+    pub(crate) fn or_by_descriptor(mut self, wanted: bool) -> Self {
+        self.descriptor = wanted && self.device.capabilities().descriptor_handles;
+        self
+    }
+
     /// Makes the endpoint. When this returns it is bound, and its own memory is zeroed, so any
     /// peer may use it.
     pub fn build(self) -> Result<Endpoint<T>> {
@@ -117,8 +125,12 @@ impl<T: Pod> EndpointBuilder<T> {
             .map_or(Ok(()), |domain| self.device.check_domain(domain))?;
         // The attributes say nothing of IMEX or of the fabric's health, so the only test is to try.
         let fabric = self.allow_fabric();
-        let not_shareable = match fabric.clone().and_then(|()| self.allow_sharing()) {
-            Ok(()) => match self.attempt(Ok(()), None).map_err(blame_imex) {
+        let insists = self.transport == Some(Transport::Fabric) || self.id.is_some();
+        if insists {
+            fabric.clone()?;
+        }
+        let not_shareable = match self.allow_sharing(&fabric) {
+            Ok(()) => match self.attempt(fabric.clone(), None).map_err(blame_imex) {
                 Err(error) if refuses_sharing(&error) => error,
                 outcome => return outcome,
             },
@@ -134,7 +146,7 @@ impl<T: Pod> EndpointBuilder<T> {
             },
             Err(error) => error,
         };
-        if self.transport == Some(Transport::Fabric) || self.id.is_some() {
+        if insists {
             return Err(no_fabric);
         }
         self.attempt(Err(no_fabric), Some(not_shareable))
@@ -152,7 +164,12 @@ impl<T: Pod> EndpointBuilder<T> {
         .into())
     }
 
-    fn allow_sharing(&self) -> Result<()> {
+    fn allow_sharing(&self, fabric: &Result<()>) -> Result<()> {
+        let capabilities = self.device.capabilities();
+        if !self.parts.is_empty() {
+            // Several allocations can be shared only as one logical endpoint.
+            fabric.clone()?;
+        }
         if let Some(error) = self
             .parts
             .iter()
@@ -162,7 +179,9 @@ impl<T: Pod> EndpointBuilder<T> {
         }
         let reason = if self.shareable == Some(false) {
             "the endpoint was built with `shareable(false)`".to_owned()
-        } else if !self.device.capabilities().shareable_endpoints() {
+        } else if !capabilities.fabric_handles
+            || (fabric.is_ok() && !capabilities.shareable_endpoints())
+        {
             format!("{} has no fabric handles", self.device)
         } else {
             return Ok(());
@@ -177,7 +196,12 @@ impl<T: Pod> EndpointBuilder<T> {
         let shareable = not_shareable.is_none();
         let mut properties = fabric.is_ok().then(|| limits::unicast(device, shareable));
         let domain = self.domain.and_then(|domain| device.localized(domain));
-        let placement = Placement { domain, shareable };
+        let sharing = if !shareable && self.descriptor {
+            Sharing::Descriptor
+        } else {
+            Sharing::by_fabric(shareable)
+        };
+        let placement = Placement { domain, sharing };
         let limits = EndpointLimits::query(device, properties.as_ref(), placement)?;
         let layout = limits.layout::<T>(self.len, self.signals)?;
         let (size, given) = (layout.size as usize, self.check_parts(limits)?);

@@ -39,19 +39,19 @@ impl Owner {
     ) -> Result<Link> {
         self.device().check_driver(Operation::Connect, device)?;
         let own = device == self.device();
-        let route = match transport
+        let wanted = transport
             .or(own.then_some(Transport::Mapped))
-            .or(self.forced)
-        {
-            Some(Transport::Fabric) => self.fabric_route(device)?,
-            Some(Transport::Mapped) => self.mapped_route(device)?,
-            None => self.fabric_route(device).or_else(|error| {
-                let fabric = why_unreachable(error)?;
-                self.mapped_route(device).or_else(|error| {
-                    let mapped = why_unreachable(error)?;
-                    Err(unreachable(device, format!("{fabric}; and {mapped}")))
-                })
-            })?,
+            .or(self.forced);
+        let (route, reason) = choose(
+            device,
+            wanted,
+            || self.fabric_route(device),
+            || self.mapped_route(device),
+        )?;
+        let reason = if own && transport.is_none() {
+            "a GPU reaches its own memory by pointer".into()
+        } else {
+            reason
         };
         Ok(Link {
             route,
@@ -60,6 +60,8 @@ impl Owner {
                 && [device, self.device()]
                     .iter()
                     .all(|gpu| gpu.capabilities().counted_operations()),
+            bound: self.region.fenced(),
+            reason,
             owner: Some(Arc::clone(self)),
             tracked: Arc::clone(&self.region.tracked),
             device: device.clone(),
@@ -83,24 +85,53 @@ impl Owner {
 
     fn mapped_route(&self, device: &Device) -> Result<Route> {
         let (owner, address) = (self.device(), self.region.address);
-        if device == owner {
-            return Ok(Route::Pointer {
-                address,
-                atomics: true,
-            });
-        }
-        if self.forced == Some(Transport::Fabric) {
+        if device != owner && self.forced == Some(Transport::Fabric) {
             return Err(unreachable(device, "it was built for the fabric alone"));
         }
-        if !device.can_map(owner)? {
-            return Err(unreachable(
-                device,
-                format!("it cannot map the memory of {owner}"),
-            ));
+        let atomics = check_mapped(device, owner)?;
+        if device != owner {
+            self.map_for(device)?;
         }
-        let atomics = device.has_atomics_to(owner)?;
-        self.map_for(device)?;
         Ok(Route::Pointer { address, atomics })
+    }
+}
+
+/// Takes the `wanted` transport or, with none, the first that reaches. It says why.
+pub(super) fn choose<R>(
+    device: &Device,
+    wanted: Option<Transport>,
+    fabric: impl FnOnce() -> Result<R>,
+    mapped: impl FnOnce() -> Result<R>,
+) -> Result<(R, Arc<str>)> {
+    const ASKED: &str = "it was asked for";
+    let no_fabric = match wanted {
+        Some(Transport::Fabric) => return Ok((fabric()?, ASKED.into())),
+        Some(Transport::Mapped) => return Ok((mapped()?, ASKED.into())),
+        None => match fabric() {
+            Ok(route) => return Ok((route, "both GPUs have logical endpoints, and a link".into())),
+            Err(error) => why_unreachable(error)?,
+        },
+    };
+    match mapped() {
+        Ok(route) => Ok((route, no_fabric.into())),
+        Err(error) => Err(unreachable(
+            device,
+            format!("{no_fabric}; and {}", why_unreachable(error)?),
+        )),
+    }
+}
+
+/// Checks that `device` can map the memory of `owner`, and gives whether its atomics work there.
+pub(super) fn check_mapped(device: &Device, owner: &Device) -> Result<bool> {
+    if device == owner {
+        Ok(true)
+    } else if device.can_map(owner)? {
+        device.has_atomics_to(owner)
+    } else {
+        Err(unreachable(
+            device,
+            format!("it cannot map the memory of {owner}"),
+        ))
     }
 }
 
@@ -110,8 +141,7 @@ pub(super) fn check_fabric(device: &Device, owner: Uuid, clique: Membership) -> 
     if device.uuid() == owner && !device.capabilities().owner_access() {
         return Err(unreachable(
             device,
-            "it owns the endpoint, and cannot aim fabric operations at itself; in the owning \
-             process, `connect` reaches it by pointer",
+            "it owns the endpoint, and cannot aim fabric operations at itself",
         ));
     }
     let own = device.membership(CliqueKind::UnicastEndpoint)?;
@@ -124,7 +154,7 @@ pub(super) fn check_fabric(device: &Device, owner: Uuid, clique: Membership) -> 
     Ok(())
 }
 
-fn unreachable(device: &Device, reason: impl Into<String>) -> Error {
+pub(crate) fn unreachable(device: &Device, reason: impl Into<String>) -> Error {
     let (device, reason) = (device.ordinal(), reason.into());
     ErrorKind::Unreachable { device, reason }.into()
 }

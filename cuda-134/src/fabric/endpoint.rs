@@ -102,10 +102,13 @@ impl<T: Pod> Endpoint<T> {
     /// # Errors
     ///
     /// [`ErrorKind::NoImex`](crate::ErrorKind::NoImex) without an IMEX channel, and
-    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) without the fabric.
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) on a GPU without fabric handles.
     #[doc(alias = "cuLogicalEndpointExport")]
     pub fn ticket(&self) -> Result<Ticket> {
-        self.owner.ticket()
+        self.owner
+            .not_shareable
+            .clone()
+            .map_or_else(|| self.owner.ticket(), Err)
     }
 
     /// Waits for this process's work on it and tears it down, returning the error that a drop would

@@ -17,7 +17,7 @@ use super::link::{Link, Route};
 use super::reduction::pull_kernels;
 use crate::device::{Device, Membership, Uuid};
 use crate::error::{Code, Error, ErrorKind, Result};
-use crate::memory::{Chunk, Kind, Mapping, Placement, Region};
+use crate::memory::{Chunk, Kind, Mapping, Placement, Region, Sharing};
 
 /// What all members agree on beforehand.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ impl Terms {
     fn placement(&self) -> Placement {
         Placement {
             domain: None,
-            shareable: self.shareable,
+            sharing: Sharing::by_fabric(self.shareable),
         }
     }
 }
@@ -96,7 +96,7 @@ impl Group {
 
     /// The handle and the size, for [`import`](Self::import).
     pub(crate) fn export(&self) -> Result<([u8; 64], u64)> {
-        Ok((self.id.export()?, self.layout.size))
+        Ok((self.id.export().map_err(blame_multicast)?, self.layout.size))
     }
 
     pub(crate) fn add(&self, devices: &[Device]) -> Result<()> {
@@ -130,7 +130,7 @@ impl Group {
             let mapping = device
                 .heap()?
                 .with_room(device, size, allocate)
-                .map_err(blame_imex)?;
+                .map_err(blame_multicast)?;
             addresses.push(mapping.address());
             // SAFETY: the id is ready, and the caller has added these GPUs.
             unsafe { backing.attach(device, mapping) }.map_err(blame_multicast)?;
@@ -146,6 +146,8 @@ impl Group {
                 route,
                 layout,
                 counted: terms.counted,
+                bound: true,
+                reason: "a multicast endpoint has no other".into(),
                 owner: None,
                 tracked: Arc::clone(&region.tracked),
                 device: device.clone(),
@@ -206,11 +208,14 @@ fn blame_multicast(error: Error) -> Error {
             }
             .into()
         }
-        _ if error.is(Code::NOT_SUPPORTED) => ErrorKind::Unsupported {
-            feature: "multicast",
-            reason: error.to_string(),
+        // Unicast can do without IMEX, so its absence too is a reason to fall back.
+        _ if error.is(Code::NOT_SUPPORTED) || error.is(Code::NOT_PERMITTED) => {
+            ErrorKind::Unsupported {
+                feature: "multicast",
+                reason: blame_imex(error).to_string(),
+            }
+            .into()
         }
-        .into(),
-        _ => blame_imex(error),
+        _ => error,
     }
 }

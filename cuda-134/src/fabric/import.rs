@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::connect::check_fabric;
-use super::id::Id;
+use super::connect::{check_fabric, check_mapped, choose, unreachable};
+use super::id::{Id, blame_imex};
 use super::ids::{IdChoice, IdRange};
 use super::link::{Link, Route};
 use super::owner::Owner;
-use super::peer::Peer;
+use super::peer::{Peer, Transport};
 use super::ticket::Ticket;
 use crate::device::Device;
-use crate::error::{ErrorKind, Result, TicketFault};
+use crate::error::{Code, ErrorKind, Result, TicketFault};
+use crate::memory::{Mapping, Physical, Sharing};
 use crate::stream::{DEFAULT_DEADLINE, Tracked};
 
 /// The options of an import, from [`Peer::importer`].
@@ -24,39 +25,123 @@ pub struct Importer<T: Pod> {
     device: Device,
     deadline: Duration,
     id: IdChoice,
+    transport: Option<Transport>,
     _element: PhantomData<fn(T) -> T>,
 }
 
 /// An import that the driver may still be building.
 pub(crate) struct Pending {
-    id: Id,
+    way: Way,
+    reason: Arc<str>,
     ticket: Ticket,
 }
+
+enum Way {
+    Fabric(Id),
+    Mapped { mapping: Mapping, atomics: bool },
+}
+
+/// Imports an allocation of the size given, by other means than the ticket.
+pub(crate) type Imported<'a> = &'a dyn Fn(usize) -> Result<Arc<Physical>>;
 
 impl Pending {
     /// # Safety
     ///
-    /// As for [`Peer::import`], and the ticket is from another process.
-    pub(crate) unsafe fn start(device: &Device, ticket: &Ticket, id: &IdChoice) -> Result<Self> {
-        check_fabric(device, ticket.owner, ticket.clique)?;
-        // SAFETY: the caller keeps the endpoint alive.
-        let id = unsafe { Id::import(device, id, ticket.handle) }?;
+    /// As for [`Peer::import`], and the ticket is from another process. So is what `imported` gives.
+    pub(crate) unsafe fn start(
+        device: &Device,
+        ticket: &Ticket,
+        id: &IdChoice,
+        transport: Option<Transport>,
+        imported: Option<Imported<'_>>,
+    ) -> Result<Self> {
+        let fabric = || {
+            let handle = ticket
+                .endpoint
+                .ok_or_else(|| unreachable(device, "its owner has shared no logical endpoint"))?;
+            check_fabric(device, ticket.owner, ticket.clique)?;
+            // SAFETY: the caller keeps the endpoint alive.
+            unsafe { Id::import(device, id, handle) }.map(Way::Fabric)
+        };
+        // SAFETY: the caller vouches for the ticket.
+        let (way, reason) = choose(device, transport, fabric, || unsafe {
+            map(device, ticket, imported)
+        })?;
         Ok(Self {
-            id,
+            way,
+            reason,
             ticket: ticket.clone(),
         })
     }
 
     pub(crate) fn finish(self, device: &Device, deadline: Duration) -> Result<Link> {
-        self.id.wait_until_ready(deadline)?;
+        let (route, tracked) = match self.way {
+            Way::Fabric(id) => {
+                id.wait_until_ready(deadline)?;
+                (
+                    Route::Unicast { id: id.raw() },
+                    Tracked::new(device.driver(), id),
+                )
+            }
+            Way::Mapped { mapping, atomics } => (
+                Route::Pointer {
+                    address: mapping.address(),
+                    atomics,
+                },
+                Tracked::new(device.driver(), mapping),
+            ),
+        };
         Ok(Link {
-            route: Route::Unicast { id: self.id.raw() },
+            route,
             layout: self.ticket.layout,
-            counted: self.ticket.counted && device.capabilities().counted_operations(),
+            counted: route.id().is_some()
+                && self.ticket.counted
+                && device.capabilities().counted_operations(),
+            bound: self.ticket.bound,
+            reason: self.reason,
             owner: None,
-            tracked: Arc::new(Tracked::new(device.driver(), self.id)),
+            tracked: Arc::new(tracked),
             device: device.clone(),
         })
+    }
+}
+
+/// # Safety
+///
+/// As for [`Pending::start`].
+unsafe fn map(device: &Device, ticket: &Ticket, imported: Option<Imported<'_>>) -> Result<Way> {
+    let owner = device
+        .driver()
+        .devices()?
+        .into_iter()
+        .find(|gpu| gpu.uuid() == ticket.owner);
+    // A GPU that this process cannot see cannot be asked about. A fabric handle implies NVLink.
+    let atomics = owner.map_or(Ok(ticket.memory.is_some()), |owner| {
+        check_mapped(device, &owner)
+    })?;
+    let size = ticket.layout.size as usize;
+    let allocation = match (ticket.memory, imported) {
+        (Some(mut handle), _) => {
+            // SAFETY: the caller vouches for the handle, which is plain bytes.
+            unsafe { Physical::import(device, size, Sharing::Fabric, (&raw mut handle).cast()) }
+                .map_err(blame_imex)
+        }
+        (None, Some(imported)) => imported(size),
+        (None, None) => Err(unreachable(device, "its owner has shared no memory to map")),
+    };
+    // The size is a multiple of the owner's granularity, so its lowest bit is at least that.
+    let granularity = 1 << size.trailing_zeros().min(30);
+    match allocation
+        .and_then(|allocation| Mapping::allocate(device, &[allocation], &[], granularity))
+    {
+        Ok(mapping) => Ok(Way::Mapped { mapping, atomics }),
+        Err(error) if error.is(Code::INVALID_DEVICE) || error.is(Code::NOT_SUPPORTED) => {
+            Err(unreachable(
+                device,
+                format!("it cannot map the memory of GPU {}: {error}", ticket.owner),
+            ))
+        }
+        Err(error) => Err(error),
     }
 }
 
@@ -73,6 +158,12 @@ impl<T: Pod> Importer<T> {
         self
     }
 
+    /// Uses this transport or fails. By default the fabric is used wherever it works.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.transport = Some(transport);
+        self
+    }
+
     /// Makes the connection.
     ///
     /// # Safety
@@ -84,10 +175,12 @@ impl<T: Pod> Importer<T> {
             return Err(ErrorKind::Ticket(TicketFault::ElementSize { found, expected }).into());
         }
         let link = match Owner::of_ticket(self.device.driver(), ticket) {
-            Some(owner) => owner.link(&self.device, None),
-            // SAFETY: the caller vouches for the ticket, and it is not of this process.
-            None => unsafe { Pending::start(&self.device, ticket, &self.id) }?
-                .finish(&self.device, self.deadline),
+            Some(owner) => owner.link(&self.device, self.transport),
+            None => {
+                // SAFETY: the caller vouches for the ticket, and it is not of this process.
+                unsafe { Pending::start(&self.device, ticket, &self.id, self.transport, None) }?
+                    .finish(&self.device, self.deadline)
+            }
         };
         link.map(Peer::new)
     }
@@ -135,6 +228,7 @@ impl<T: Pod> Peer<T> {
             device: device.clone(),
             deadline: DEFAULT_DEADLINE,
             id: None,
+            transport: None,
             _element: PhantomData,
         }
     }

@@ -111,7 +111,7 @@ impl Request<'_> {
 
         // Only the sides that go by pointer need the fences that pointers need.
         let near_fenced = self.local.is_some_and(Region::fenced);
-        let far_fenced = route.id().is_none() && far.is_some_and(Region::fenced);
+        let far_fenced = route.id().is_none() && self.remote.bound;
         let (source, destination, release) = match self.action {
             Action::Get | Action::Pull(_) => (route.at(self.offset), self.address, near_fenced),
             Action::Put | Action::Reduce(_) => (self.address, route.at(self.offset), far_fenced),

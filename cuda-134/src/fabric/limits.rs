@@ -10,7 +10,7 @@ use super::id::FABRIC_HANDLE;
 use super::layout::{Layout, common_multiple};
 use crate::device::{Capabilities, Device};
 use crate::error::{ErrorKind, Result};
-use crate::memory::{Mapping, Placement};
+use crate::memory::{Mapping, Placement, Sharing};
 
 pub(super) const FABRIC: &str = "Compute Fabric Transport";
 
@@ -92,7 +92,7 @@ impl Device {
             properties.as_ref(),
             Placement {
                 domain: None,
-                shareable,
+                sharing: Sharing::by_fabric(shareable),
             },
         )
     }
@@ -108,7 +108,7 @@ impl Device {
             Some(&properties),
             Placement {
                 domain: None,
-                shareable,
+                sharing: Sharing::by_fabric(shareable),
             },
         )
     }

@@ -6,13 +6,14 @@ use once_cell::sync::OnceCell;
 
 use super::backing::{Backing, using};
 use super::bindable::Part;
+use super::id::{Id, blame_imex};
 use super::layout::Layout;
 use super::peer::Transport;
 use super::ticket::Ticket;
 use crate::device::{CliqueKind, Device};
 use crate::driver::{Driver, Listing, Opaque, lock};
 use crate::error::{ErrorKind, Operation, Result, check_index};
-use crate::memory::{Region, grant_access};
+use crate::memory::{Physical, Region, grant_access};
 
 /// Shared by an [`Endpoint`](crate::Endpoint) and its connections.
 pub(crate) struct Owner {
@@ -26,10 +27,10 @@ pub(crate) struct Owner {
     pub(super) id: Result<u32>,
     pub(super) forced: Option<Transport>,
     /// Why it can give no ticket, if so.
-    pub(super) not_shareable: Option<crate::error::Error>,
-    /// Its handle, under which it is listed. A ticket that comes back to its own process must not be
+    pub(crate) not_shareable: Option<crate::error::Error>,
+    /// Its ticket, under which it is listed. A ticket that comes back to its own process must not be
     /// imported: destroying the import would unbind the owner's memory.
-    pub(super) export: OnceCell<([u8; 64], Listing)>,
+    pub(super) export: OnceCell<(Ticket, Option<Listing>)>,
     /// The other GPUs that have it mapped.
     pub(super) mapped_by: Mutex<Vec<Device>>,
 }
@@ -37,35 +38,52 @@ pub(crate) struct Owner {
 impl Owner {
     /// The endpoint of `driver` that gave `ticket`, if there is one.
     pub(super) fn of_ticket(driver: &Driver, ticket: &Ticket) -> Option<Arc<Self>> {
-        driver.registry().find(&ticket.handle)
+        driver.registry().find(&ticket.key()?)
     }
 
     pub(super) fn device(&self) -> &Device {
         &self.region.device
     }
 
-    pub(super) fn ticket(self: &Arc<Self>) -> Result<Ticket> {
-        if let Some(error) = &self.not_shareable {
-            return Err(error.clone());
-        }
+    /// Its first allocation, which is its only one unless it has the caller's memory.
+    pub(crate) fn allocation(&self) -> Arc<Physical> {
+        using(&self.backing, |backing| {
+            Arc::clone(&backing.allocations()[0])
+        })
+    }
+
+    /// Its ticket, which has no handle if it is not shareable.
+    pub(crate) fn ticket(self: &Arc<Self>) -> Result<Ticket> {
+        let clique = self.device().membership(CliqueKind::UnicastEndpoint)?;
         let export = || -> Result<_> {
-            let export = |backing: &mut Backing| backing.id.as_ref().map(|id| id.export());
-            let handle =
-                using(&self.backing, export).expect("only a logical endpoint is shareable")?;
-            Ok((
-                handle,
+            let shareable = self.not_shareable.is_none();
+            let endpoint = using(&self.backing, |backing| {
+                backing.id.as_ref().filter(|_| shareable).map(Id::export)
+            });
+            // A mapping would not follow a rebind.
+            let mappable = shareable && self.parts == 0 && self.forced != Some(Transport::Fabric);
+            let memory = mappable.then(|| self.allocation().export_fabric().map_err(blame_imex));
+            let ticket = Ticket {
+                layout: self.layout,
+                counted: self.id.is_ok() && self.device().capabilities().counted_operations(),
+                owner: self.device().uuid(),
+                clique,
+                bound: self.region.fenced(),
+                endpoint: endpoint.transpose()?,
+                memory: memory.transpose()?,
+            };
+            let list = |key: [u8; 64]| {
                 self.device()
                     .driver()
                     .registry()
-                    .list(&handle, &(Arc::clone(self) as Opaque)),
-            ))
+                    .list(&key, &(Arc::clone(self) as Opaque))
+            };
+            let listing = ticket.key().map(list);
+            Ok((ticket, listing))
         };
         Ok(Ticket {
-            layout: self.layout,
-            counted: self.device().capabilities().counted_operations(),
-            owner: self.device().uuid(),
-            clique: self.device().membership(CliqueKind::UnicastEndpoint)?,
-            handle: self.export.get_or_try_init(export)?.0,
+            clique,
+            ..self.export.get_or_try_init(export)?.0.clone()
         })
     }
 

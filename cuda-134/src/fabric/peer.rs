@@ -120,6 +120,11 @@ impl<T: Pod> Peer<T> {
         self.far().0.transport()
     }
 
+    /// Why that transport was chosen, in words.
+    pub fn transport_reason(&self) -> &str {
+        &self.link.reason
+    }
+
     /// The endpoint's id in this process, over the fabric.
     pub fn id(&self) -> Option<u32> {
         self.link.route.id()

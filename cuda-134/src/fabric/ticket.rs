@@ -8,8 +8,13 @@ use crate::error::{ErrorKind, Result, TicketFault};
 
 const SIGNATURE: [u8; 6] = *b"CU134T";
 const VERSION: u16 = 1;
-const SIZE: usize = 144;
+const SIZE: usize = 208;
 const UNICAST: u8 = 1;
+
+const COUNTED: u8 = 1;
+const BOUND: u8 = 2;
+const HAS_ENDPOINT: u8 = 4;
+const HAS_MEMORY: u8 = 8;
 
 /// A description of an endpoint, to send to another process by any means.
 ///
@@ -33,10 +38,22 @@ pub struct Ticket {
     pub(super) counted: bool,
     pub(super) owner: Uuid,
     pub(super) clique: Membership,
-    pub(super) handle: [u8; 64],
+    /// Whether it is a logical endpoint.
+    pub(super) bound: bool,
+    /// The driver's handle of that, for the fabric.
+    pub(super) endpoint: Option<[u8; 64]>,
+    /// The driver's handle of the memory, for mapping.
+    pub(super) memory: Option<[u8; 64]>,
 }
 
 impl Ticket {
+    /// Its size as bytes.
+    pub(crate) const BYTES: usize = SIZE;
+
+    /// What it is listed under in its own process. A team's may have no handle.
+    pub(crate) fn key(&self) -> Option<[u8; 64]> {
+        self.endpoint.or(self.memory)
+    }
     /// How many elements the endpoint has.
     pub fn len(&self) -> usize {
         self.layout.len as usize
@@ -60,17 +77,29 @@ impl Ticket {
     /// The bytes to send.
     pub fn to_bytes(&self) -> Vec<u8> {
         let [membership, clique @ ..] = self.clique.to_bytes();
+        let flags = [
+            (self.counted, COUNTED),
+            (self.bound, BOUND),
+            (self.endpoint.is_some(), HAS_ENDPOINT),
+            (self.memory.is_some(), HAS_MEMORY),
+        ];
+        let flags = flags
+            .iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, flag)| flag)
+            .sum();
         let mut bytes = [
             &SIGNATURE[..],
             &VERSION.to_le_bytes(),
-            &[UNICAST, self.counted.into(), membership, 0],
+            &[UNICAST, flags, membership, 0],
             &self.layout.signals.to_le_bytes(),
             &self.layout.len.to_le_bytes(),
             &self.layout.element_size.to_le_bytes(),
             &self.layout.size.to_le_bytes(),
             &self.owner.0,
             &clique,
-            &self.handle,
+            &self.endpoint.unwrap_or([0; 64]),
+            &self.memory.unwrap_or([0; 64]),
         ]
         .concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -101,7 +130,7 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
         let supported = VERSION;
         return Err(TicketFault::Version { found, supported });
     }
-    let [kind, counted, membership, reserved] = reader.take()?;
+    let [kind, flags, membership, reserved] = reader.take()?;
     let layout = Layout {
         signals: u32::from_le_bytes(reader.take()?),
         len: u64::from_le_bytes(reader.take()?),
@@ -111,7 +140,7 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     let owner = Uuid(reader.take()?);
     let mut clique = [membership; Membership::BYTES];
     clique[1..].copy_from_slice(&reader.take::<{ Membership::BYTES - 1 }>()?);
-    let handle = reader.take()?;
+    let (endpoint, memory) = (reader.take()?, reader.take()?);
     let stored = u32::from_le_bytes(reader.take()?);
     if !reader.rest.is_empty() {
         return Err(wrong_length);
@@ -128,7 +157,7 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     if kind != UNICAST {
         return impossible("kind");
     }
-    if counted > 1 || reserved != 0 {
+    if flags >= 2 * HAS_MEMORY || reserved != 0 {
         return impossible("set of flags");
     }
     if !layout.fits() {
@@ -136,10 +165,12 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     }
     Ok(Ticket {
         layout,
-        counted: counted == 1,
+        counted: flags & COUNTED != 0,
         owner,
         clique,
-        handle,
+        bound: flags & BOUND != 0,
+        endpoint: (flags & HAS_ENDPOINT != 0).then_some(endpoint),
+        memory: (flags & HAS_MEMORY != 0).then_some(memory),
     })
 }
 
@@ -156,7 +187,7 @@ impl Reader<'_> {
     }
 }
 
-/// Leaves out the handle, which grants access and so does not belong in a log.
+/// Leaves out the handles, which grant access and so do not belong in a log.
 impl fmt::Debug for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Ticket")
@@ -186,20 +217,23 @@ mod tests {
                 cluster: Uuid([0xbb; 16]),
                 id: 7,
             },
-            handle: [0xcc; 64],
+            bound: true,
+            endpoint: Some([0xcc; 64]),
+            memory: Some([0xdd; 64]),
         }
     }
 
     #[test]
     fn format_1_is_pinned() {
         let expected = [
-            &b"CU134T\x01\0\x01\x01\x02\0\x40\0\0\0"[..],
+            &b"CU134T\x01\0\x01\x0f\x02\0\x40\0\0\0"[..],
             b"\xe8\x03\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\0\0\x20\0\0\0\0\0",
             &[0xaa; 16],
             &[0xbb; 16],
             b"\x07\0\0\0",
             &[0xcc; 64],
-            &0xf1ec_07d1_u32.to_le_bytes(),
+            &[0xdd; 64],
+            &0xa41e_6feb_u32.to_le_bytes(),
         ]
         .concat();
         assert_eq!(ticket().to_bytes(), expected);
@@ -227,8 +261,8 @@ mod tests {
         ] {
             let mut bytes = ticket().to_bytes();
             bytes[index] = 0xff;
-            let checksum = crc32fast::hash(&bytes[..140]);
-            bytes[140..].copy_from_slice(&checksum.to_le_bytes());
+            let checksum = crc32fast::hash(&bytes[..204]);
+            bytes[204..].copy_from_slice(&checksum.to_le_bytes());
             assert_eq!(decode(&bytes), Err(TicketFault::Field { field }));
         }
     }

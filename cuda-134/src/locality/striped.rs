@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{
-    Chunk, DeviceBuffer, DeviceSlice, Kind, Local, Mapping, Placement, Region, sealed,
+    Chunk, DeviceBuffer, DeviceSlice, Kind, Local, Mapping, Placement, Region, Sharing, sealed,
     size_of_elements,
 };
 use crate::module::{Argument, Lower, Lowered};
@@ -41,7 +41,7 @@ impl Device {
         let count = self.capabilities().locality_domains();
         let placement = |domain| Placement {
             domain: self.localized(domain),
-            shareable: false,
+            sharing: Sharing::None,
         };
         let mut granularity = 1;
         for domain in 0..count {

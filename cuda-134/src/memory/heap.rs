@@ -33,7 +33,31 @@ struct Allocation {
     address: Option<u64>,
 }
 
+/// How much of a GPU's memory this process can have, in bytes. Under a cgroup's limit both figures
+/// respect it, and an MPS limit lowers the free one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryInfo {
+    /// What is not allocated now.
+    pub free: usize,
+    /// All of it.
+    pub total: usize,
+}
+
 impl Device {
+    /// How much memory there is, and how much is free.
+    #[doc(alias = "cuMemGetInfo")]
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to live integers.
+        unsafe {
+            self.context()?
+                .primary
+                .enter()?
+                .cuMemGetInfo(&mut free, &mut total)
+        }?;
+        Ok(MemoryInfo { free, total })
+    }
     pub(crate) fn heap(&self) -> Result<Arc<Heap>> {
         self.cached(Slot::Heap, || {
             let context = self.context()?;

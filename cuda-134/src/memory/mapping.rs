@@ -4,11 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use cuda_sys_134::{
-    Api, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
-    CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocation_u_localized, CUmemLocationType,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationProp,
+    CUmemAllocationType, CUmemLocation, CUmemLocation_u_localized, CUmemLocationType,
 };
 
+use super::{Physical, Sharing};
 use crate::context::{Owned, Scope};
 use crate::device::Device;
 use crate::error::{ErrorKind, Result};
@@ -18,7 +18,7 @@ use crate::stream::Resource;
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub(crate) domain: Option<usize>,
-    pub(crate) shareable: bool,
+    pub(crate) sharing: Sharing,
 }
 
 /// One allocation. Its size is a non-zero multiple of its placement's granularity.
@@ -27,36 +27,7 @@ pub(crate) struct Chunk {
     pub(crate) placement: Placement,
 }
 
-/// Memory with no address of its own. It may be in several mappings.
-pub(crate) struct Physical {
-    handle: Owned<CUmemGenericAllocationHandle>,
-    pub(crate) size: usize,
-}
-
 impl Physical {
-    fn new(device: &Device, chunk: &Chunk) -> Result<Arc<Self>> {
-        let (primary, properties) = (
-            &device.context()?.primary,
-            properties(device, chunk.placement)?,
-        );
-        let mut raw = 0;
-        // SAFETY: the pointers are to live locals, and whatever binds it holds it.
-        let handle = unsafe {
-            primary
-                .enter()?
-                .cuMemCreate(&mut raw, chunk.size, &properties, 0)?;
-            Owned::new(primary, raw, Api::cuMemRelease)
-        };
-        Ok(Arc::new(Self {
-            handle,
-            size: chunk.size,
-        }))
-    }
-
-    pub(crate) fn handle(&self) -> CUmemGenericAllocationHandle {
-        self.handle.raw()
-    }
-
     /// # Safety
     ///
     /// The range is reserved and unmapped, and the result is dropped only when no work uses it.
@@ -242,14 +213,10 @@ pub(super) fn location(device: &Device, domain: Option<usize>) -> Result<CUmemLo
     Ok(location)
 }
 
-fn properties(device: &Device, placement: Placement) -> Result<CUmemAllocationProp> {
+pub(super) fn properties(device: &Device, placement: Placement) -> Result<CUmemAllocationProp> {
     Ok(CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        requestedHandleTypes: if placement.shareable {
-            CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC
-        } else {
-            CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE
-        },
+        requestedHandleTypes: placement.sharing.handle_type(),
         location: location(device, placement.domain)?,
         ..Default::default()
     })

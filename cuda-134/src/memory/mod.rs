@@ -3,17 +3,21 @@
 mod buffer;
 mod copy;
 mod fill;
+mod foreign;
 mod heap;
 mod host;
 mod mapping;
+mod physical;
 mod region;
 mod slice;
 mod view;
 
 pub(crate) use buffer::Contents;
 pub use buffer::DeviceBuffer;
+pub use heap::MemoryInfo;
 pub use host::{Managed, Pinned};
-pub(crate) use mapping::{Chunk, Mapping, Physical, Placement, grant_access};
+pub(crate) use mapping::{Chunk, Mapping, Placement, grant_access};
+pub(crate) use physical::{Physical, Sharing};
 pub(crate) use region::{Kind, Region, Span, check_disjoint, size_of_elements, unshare};
 pub(crate) use slice::sealed;
 pub use slice::{DeviceSlice, Local};

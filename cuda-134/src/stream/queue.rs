@@ -10,7 +10,7 @@ use super::checkpoints::{Checkpoints, is_ready};
 use super::status::{Status, StatusView};
 use super::tracked::Tracked;
 use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
-use crate::driver::{Backoff, Timeline, lock, try_lock};
+use crate::driver::{Backoff, Opaque, Timeline, lock, try_lock};
 use crate::error::Result;
 
 /// It is dropped only when idle: a busy one is parked with the reaper.
@@ -35,6 +35,7 @@ pub(crate) struct Queue {
     pub(super) status: Arc<Status>,
 
     pub(crate) context: Arc<Context>,
+    _owner: Option<Opaque>,
 }
 
 /// The right to queue one operation's calls.
@@ -45,8 +46,15 @@ pub(crate) struct Turn<'a> {
 
 impl Queue {
     pub(crate) fn new(context: Arc<Context>, scope: &Arc<Scope>) -> Result<Arc<Self>> {
-        let stream = scope.create_stream()?;
+        Self::over(context, scope.create_stream()?, None)
+    }
 
+    /// `owner` keeps a stream that is another library's.
+    pub(crate) fn over(
+        context: Arc<Context>,
+        stream: Owned<CUstream>,
+        owner: Option<Opaque>,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             order: Mutex::new(()),
             submitted: AtomicU64::new(0),
@@ -58,7 +66,12 @@ impl Queue {
             stream,
             status: Arc::new(Status::new(&context)?),
             context,
+            _owner: owner,
         }))
+    }
+
+    pub(crate) fn raw(&self) -> CUstream {
+        self.stream.raw()
     }
 
     #[inline]

@@ -102,6 +102,7 @@ impl Tracked {
 
     /// Waits for the work that uses it, including any that an exclusion came too late to refuse.
     pub(crate) fn settle(&self) -> Result<()> {
+        self.driver.cuda().check_process()?;
         // Pairs with the fence in `claim`. For an older entry, the queue's lock does that job.
         fence(Ordering::SeqCst);
         self.queues().for_each(|queue| queue.settle());

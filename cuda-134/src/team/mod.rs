@@ -1,6 +1,8 @@
 //! Ranks that set up and tear down memory together, across threads or processes.
 
 mod bootstrap;
+#[cfg_attr(not(target_os = "linux"), path = "no_mailbox.rs")]
+mod mailbox;
 mod message;
 mod multicast;
 mod session;
@@ -91,8 +93,8 @@ impl Team {
     /// Joins the ranks of `bootstrap`, as the one that uses `device`. Collectives wait up to 30
     /// seconds for each of their rounds.
     ///
-    /// Threads with one driver reach each other by any transport. Processes need the fabric and an
-    /// IMEX channel.
+    /// Processes need an IMEX channel to use the fabric, or to span nodes. Without one, those of a node
+    /// map each other's memory.
     pub fn new(device: &Device, bootstrap: impl Bootstrap) -> Result<Self> {
         Self::with_deadline(device, bootstrap, DEFAULT_DEADLINE)
     }

@@ -1,19 +1,21 @@
 //! An endpoint on every rank, each connected to all.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::mailbox::Mailbox;
 use super::message::{Call, Step};
 use super::session::Kept;
 use super::{Shared, Team};
 use crate::driver::{Backoff, Opaque, lock};
 use crate::error::{Result, check_index};
 use crate::fabric::{
-    DEFAULT_SIGNALS, Endpoint, IdRange, Link, LocalSignal, Owner, PeerSlice, PeerView, Pending,
-    Ticket, Transport, WindowView,
+    DEFAULT_SIGNALS, Endpoint, IdRange, Imported, Link, LocalSignal, Owner, PeerSlice, PeerView,
+    Pending, Ticket, Transport, WindowView, unreachable,
 };
 use crate::memory::{DeviceBuffer, DeviceSlice, Local};
 use crate::module::{Argument, Lower, Lowered};
@@ -64,6 +66,23 @@ struct Own<T: Pod> {
     endpoint: Endpoint<T>,
     /// An id for each rank. Threads of one driver need none: they use the owner's.
     ids: Option<IdRange>,
+}
+
+impl<T: Pod> Own<T> {
+    /// Why descriptors are needed, and what went wrong with them.
+    fn no_descriptor(&self, error: &std::io::Error) -> crate::Error {
+        let why = self
+            .endpoint
+            .owner
+            .not_shareable
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        unreachable(
+            self.endpoint.device(),
+            format!("{why}; and descriptors, which serve one node, failed: {error}"),
+        )
+    }
 }
 
 impl<T: Pod> WindowBuilder<T> {
@@ -127,11 +146,21 @@ impl<T: Pod> WindowBuilder<T> {
                 &(Arc::clone(&own.endpoint.owner) as Opaque),
             )
         });
-        let ticket = match &own {
-            Ok(own) if spans_processes => own.endpoint.ticket().map(|ticket| ticket.to_bytes()),
-            Ok(_) => Ok(Vec::new()),
-            Err(error) => Err(error.clone()),
-        };
+        // A rank that has no fabric handle to give offers a mailbox, after its ticket.
+        let mut mailbox = None;
+        let ticket = own.as_ref().map_err(Clone::clone).and_then(|own| {
+            let owner = &own.endpoint.owner;
+            let mut offer = if spans_processes {
+                owner.ticket()?.to_bytes()
+            } else {
+                Vec::new()
+            };
+            if spans_processes && owner.not_shareable.is_some() {
+                let opened = Mailbox::open(owner)?.map_err(|error| own.no_descriptor(&error))?;
+                offer.extend(mailbox.insert(opened).address());
+            }
+            Ok(offer)
+        });
         let tickets = match session.round(self.call(Step::Window), ticket) {
             Ok(tickets) => tickets,
             Err(error) => {
@@ -141,18 +170,20 @@ impl<T: Pod> WindowBuilder<T> {
         };
         let own = own?;
 
-        let window = self.connect(key, &own, &tickets).and_then(|links| {
-            prepare(&links)?;
-            let views: Vec<_> = links.iter().map(PeerView::whole).collect();
-            let table = team.device.stream()?.upload(&views)?;
-            let resources = links
-                .iter()
-                .map(Link::tracked)
-                .chain([&table.as_slice().region.tracked])
-                .cloned()
-                .collect();
-            Ok((links, table, resources))
-        });
+        let window = self
+            .connect(key, &own, &tickets, mailbox)
+            .and_then(|links| {
+                prepare(&links)?;
+                let views: Vec<_> = links.iter().map(PeerView::whole).collect();
+                let table = team.device.stream()?.upload(&views)?;
+                let resources = links
+                    .iter()
+                    .map(Link::tracked)
+                    .chain([&table.as_slice().region.tracked])
+                    .cloned()
+                    .collect();
+                Ok((links, table, resources))
+            });
         let kept = window
             .as_ref()
             .map(|(links, ..)| keep(&own.endpoint, links))
@@ -184,14 +215,18 @@ impl<T: Pod> WindowBuilder<T> {
         let mut builder = Endpoint::builder(device, self.len)
             .signals(self.signals)
             .deadline(*deadline)
-            .shareable(spans_processes);
+            .or_by_descriptor(spans_processes);
+        if !spans_processes || self.transport == Some(Transport::Fabric) {
+            builder = builder.shareable(spans_processes);
+        }
         if let Some(transport) = self.transport {
             builder = builder.transport(transport);
         }
         if let Some(domain) = self.domain {
             builder = builder.locality_domain(domain);
         }
-        let ids = spans_processes
+        let fabric = device.capabilities().fabric() && self.transport != Some(Transport::Mapped);
+        let ids = (spans_processes && fabric)
             .then(|| device.reserve_ids(members.len() as u32))
             .transpose()?;
         if let Some(ids) = &ids {
@@ -204,13 +239,36 @@ impl<T: Pod> WindowBuilder<T> {
     }
 
     /// Starts every import before it waits for any, and gives them all one deadline.
-    fn connect(&self, key: u64, own: &Own<T>, tickets: &[Vec<u8>]) -> Result<Vec<Link>> {
+    fn connect(
+        &self,
+        key: u64,
+        own: &Own<T>,
+        offers: &[Vec<u8>],
+        mailbox: Option<Mailbox>,
+    ) -> Result<Vec<Link>> {
         enum Started {
             Nearby(Link),
-            Import(Pending),
+            Import(Box<Pending>),
         }
         let team = &self.team;
-        let start = |(rank, ticket): (usize, &Vec<u8>)| {
+        let offers: Vec<_> = offers
+            .iter()
+            .map(|offer| offer.split_at(offer.len().min(Ticket::BYTES)))
+            .collect();
+        let mailboxes: Vec<_> = (offers.iter().enumerate())
+            .filter(|&(rank, (_, address))| {
+                team.members[rank].nearby.is_none() && !address.is_empty()
+            })
+            .map(|(rank, &(_, address))| (rank, address))
+            .collect();
+        // Half the deadline, so that a failure here still reaches the ranks that wait for this one.
+        let deliveries = mailbox
+            .map_or(Ok(HashMap::new()), |mailbox| {
+                mailbox.exchange(team.rank, &mailboxes, team.deadline / 2)
+            })
+            .map_err(|error| own.no_descriptor(&error))?;
+
+        let start = |(rank, &(ticket, _)): (usize, &(&[u8], &[u8]))| {
             if team.members[rank].nearby.is_some() {
                 let link = team.find::<Owner>(key, rank)?.link(&team.device, None)?;
                 let own = rank == team.rank;
@@ -221,12 +279,25 @@ impl<T: Pod> WindowBuilder<T> {
                 }));
             }
             let id = own.ids.clone().map(|ids| (ids, rank as u32));
+            // SAFETY: the size that it is given is that of the same rank's ticket.
+            let import = deliveries
+                .get(&rank)
+                .map(|delivery| |size| unsafe { delivery.import(&team.device, size) });
+            let imported = import.as_ref().map(|import| import as Imported<'_>);
             // SAFETY: the rank is another process. It keeps its endpoint through the next round,
             // and from then on until a round says that this rank has stopped using it.
-            unsafe { Pending::start(&team.device, &Ticket::from_bytes(ticket)?, &id) }
-                .map(Started::Import)
+            unsafe {
+                Pending::start(
+                    &team.device,
+                    &Ticket::from_bytes(ticket)?,
+                    &id,
+                    None,
+                    imported,
+                )
+            }
+            .map(|pending| Started::Import(Box::new(pending)))
         };
-        let started = tickets
+        let started = offers
             .iter()
             .enumerate()
             .map(start)
@@ -234,11 +305,9 @@ impl<T: Pod> WindowBuilder<T> {
         let clock = Backoff::start();
         let finish = |started| match started {
             Started::Nearby(link) => Ok(link),
-            Started::Import(pending) => Pending::finish(
-                pending,
-                &team.device,
-                team.deadline.saturating_sub(clock.waited()),
-            ),
+            Started::Import(pending) => {
+                pending.finish(&team.device, team.deadline.saturating_sub(clock.waited()))
+            }
         };
         started.into_iter().map(finish).collect()
     }

@@ -1,0 +1,295 @@
+//! Beside other libraries, under MPS, and on drivers and GPUs that are newer than this crate.
+
+use std::ffi::OsString;
+use std::ptr;
+use std::sync::Arc;
+
+use cuda_134::sim::{Machine, Simulator};
+use cuda_134::{
+    Driver, Endpoint, ErrorKind, MpsClient, MpsFault, Partition, Result, Sum, Transport,
+};
+use cuda_sys_134::{Api, CUcontext, CUstream};
+
+use crate::rig::{self, assert_says, gb200, gh200};
+
+/// Another library in the same process, with GPU 0's context current, a stream and 64 bytes.
+struct Other {
+    api: Api,
+    context: CUcontext,
+    stream: CUstream,
+    memory: u64,
+}
+
+fn beside_another_library(test: impl FnOnce(&Simulator, &Driver, &Other) -> Result<()>) {
+    let simulator = Simulator::new(&gb200()).unwrap();
+    let process = Arc::new(simulator.process().unwrap());
+    let driver = Driver::of_process(Arc::clone(&process)).unwrap();
+    // SAFETY: the process outlives the table, the pointers are to live locals, and each object is
+    // destroyed once, after the driver has gone with all its work.
+    unsafe {
+        let api = Api::from_get_proc_address(process.get_proc_address()).unwrap();
+        let (mut context, mut stream, mut memory) = (ptr::null_mut(), ptr::null_mut(), 0);
+        api.cuDevicePrimaryCtxRetain(&mut context, 0).unwrap();
+        api.cuCtxSetCurrent(context).unwrap();
+        api.cuStreamCreate(&mut stream, 1).unwrap();
+        api.cuMemAlloc(&mut memory, 64).unwrap();
+        let other = Other {
+            api,
+            context,
+            stream,
+            memory,
+        };
+        test(&simulator, &driver, &other).unwrap();
+        drop(driver);
+
+        let mut current = ptr::null_mut();
+        other.api.cuCtxGetCurrent(&mut current).unwrap();
+        assert_eq!(current, other.context);
+        other.api.cuStreamDestroy(stream).unwrap();
+        other.api.cuMemFree(memory).unwrap();
+        other.api.cuDevicePrimaryCtxRelease(0).unwrap();
+    }
+    assert!(simulator.violations().is_empty() && simulator.leaks().is_empty());
+}
+
+#[test]
+fn borrowed_streams_and_memory_are_kept_until_the_work_is_done_and_never_destroyed() {
+    beside_another_library(|simulator, driver, other| {
+        let (a, b, owner) = (driver.device(0)?, driver.device(1)?, Arc::new(()));
+        let inbox = Endpoint::<u32>::new(&b, 15)?;
+        let (peer, reader) = (inbox.connect(&a)?, b.stream()?);
+        let pause = simulator.pause();
+        // SAFETY: the stream and the 64 bytes are live, of GPU 0, and outlive the driver.
+        unsafe {
+            other
+                .api
+                .cuMemsetD32Async(other.memory, 7, 16, other.stream)?;
+            let stream = a.borrow_stream(other.stream.cast(), owner.clone())?;
+            stream.put(
+                a.borrow_buffer::<u32>(other.memory + 4, 15, owner.clone())?,
+                &peer,
+            )?;
+            reader.wait_for(&stream)?;
+        }
+        assert_eq!(Arc::strong_count(&owner), 3);
+        drop(pause);
+        assert_eq!(reader.download(inbox.local())?, [7; 15]);
+        assert_eq!(Arc::strong_count(&owner), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn lent_memory_outlives_the_other_librarys_work() {
+    beside_another_library(|simulator, driver, other| {
+        let device = driver.device(0)?;
+        let (stream, buffer, result) = (
+            device.stream()?,
+            device.alloc::<u8>(4)?,
+            device.alloc::<u8>(4)?,
+        );
+        stream.fill(&buffer, 9)?;
+        let pause = simulator.pause();
+        // SAFETY: both have four bytes, and are lent on this stream.
+        let copy = |from, to| unsafe {
+            other
+                .api
+                .cuMemcpyDtoDAsync(to, from, 4, stream.as_raw().cast())
+        };
+        stream.lend(buffer, |from| stream.lend(&result, |to| copy(from, to)))???;
+        assert_eq!(simulator.calls_to("cuMemFreeAsync"), 0);
+        drop(pause);
+        assert_eq!(stream.download(&result)?, [9; 4]);
+        assert_says(
+            stream.lend(device.alloc_pinned::<u8>(1)?, drop),
+            &["only device memory"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn raw_handles_that_cannot_work_are_refused() {
+    beside_another_library(|_, driver, other| {
+        let (a, b, owner) = (driver.device(0)?, driver.device(1)?, Arc::new(()));
+        let green = a.split(&[Partition::sms(8)])?[0].stream()?;
+        // SAFETY: all are refused.
+        unsafe {
+            assert_says(
+                a.borrow_stream(ptr::null_mut(), owner.clone()),
+                &["default stream"],
+            );
+            assert_says(
+                a.borrow_stream(green.as_raw(), owner.clone()),
+                &["green context"],
+            );
+            assert_says(
+                a.borrow_buffer::<u32>(other.memory + 4, 16, owner.clone()),
+                &["64 bytes", "has 60"],
+            );
+            assert_says(
+                a.borrow_buffer::<[u8; 4]>(other.memory + 1, 1, owner.clone()),
+                &["multiple of 4"],
+            );
+            assert_says(
+                b.borrow_buffer::<u8>(other.memory, 1, owner),
+                &["on GPU 0", "GPU 1"],
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_process_can_tell_and_insist_that_it_is_under_mps() {
+    rig::pair(gh200().mps(true), |_, a, _| {
+        assert!(a.is_under_mps()?);
+        a.require_mps()
+    });
+    rig::pair(gh200(), |_, a, _| {
+        assert_says(a.require_mps(), &["without MPS", "CUDA_MPS_PIPE_DIRECTORY"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_errors_of_mps_have_their_own_kinds() {
+    use MpsFault::*;
+    rig::pair(gh200().mps(true), |simulator, a, _| {
+        let faults = [
+            ConnectionFailed,
+            RpcFailure,
+            ServerNotReady,
+            MaxClientsReached,
+            MaxConnectionsReached,
+            ClientTerminated,
+        ];
+        for (code, expected) in (805..).zip(faults) {
+            simulator.fail_call("cuDevicePrimaryCtxRetain", 0, code);
+            let error = a.stream().unwrap_err();
+            assert!(
+                matches!(*error.kind(), ErrorKind::Mps { fault, .. } if fault == expected),
+                "{error}"
+            );
+            assert_eq!(
+                (error.code().unwrap().number(), error.is_retryable()),
+                (code, code == 807)
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_childs_environment_names_its_server_partition_and_limits() {
+    let client = MpsClient::new("/run/nvidia-mps", "s1");
+    let full = client
+        .clone()
+        .namespace("team_a")
+        .sm_partition("GPU-1234/Ab+c")
+        .memory_limit(1, 512 << 20)
+        .memory_limit(0, 1 << 30);
+    let expected = [
+        ("CUDA_MPS_PIPE_DIRECTORY", "/run/nvidia-mps/s1/team_a"),
+        ("CUDA_MPS_SM_PARTITION", "GPU-1234/Ab+c"),
+        ("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=1024MB,1=512MB"),
+    ];
+    assert_eq!(
+        full.environment().unwrap(),
+        expected.map(|(name, value)| (name, OsString::from(value)))
+    );
+    assert_eq!(
+        client.environment().unwrap(),
+        [("CUDA_MPS_PIPE_DIRECTORY", "/run/nvidia-mps/s1".into())]
+    );
+
+    for name in ["", "my-server", "Upper", "../up", &"x".repeat(65)] {
+        assert_says(
+            MpsClient::new("/tmp/mps", name).environment(),
+            &["server", "a-z, 0-9 and _"],
+        );
+        assert_says(client.clone().namespace(name).environment(), &["namespace"]);
+    }
+    assert_says(MpsClient::new("mps", "s1").environment(), &["absolute"]);
+    assert_says(
+        client.clone().sm_partition("small").environment(),
+        &["not its name"],
+    );
+    assert_says(
+        client.memory_limit(0, 4096).environment(),
+        &["4096", "1 MiB"],
+    );
+}
+
+#[test]
+fn memory_figures_respect_a_cgroups_limit() {
+    rig::pair(gb200().memory_limit(1 << 30), |_, a, _| {
+        let _buffer = a.alloc::<u8>(256 << 20)?;
+        let info = a.memory_info()?;
+        assert!(info.total == 1 << 30 && info.free <= 768 << 20, "{info:?}");
+        assert_says(a.alloc::<u8>(1 << 30), &["no room"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_gpu_and_a_driver_that_do_not_exist_yet_work() {
+    rig::pair(
+        Machine::rubin()
+            .gpus(2)
+            .compute_capability(14, 0)
+            .driver(15020),
+        |_, a, b| {
+            assert_eq!(
+                (
+                    a.capabilities().compute_capability(),
+                    a.driver().version().to_string()
+                ),
+                ((14, 0), "15.2".into())
+            );
+            let (stream, peer) = (a.stream()?, Endpoint::<u32>::new(&b, 2)?.connect(&a)?);
+            assert_eq!(peer.transport(), Transport::Fabric);
+            let data = stream.upload(&[1, 2])?;
+            stream.put(&data, &peer)?;
+            stream.reduce(Sum, &data, &peer)?;
+            stream.get(&peer, &data)?;
+            assert_eq!(stream.download(&data)?, [2, 4]);
+
+            // Only pull-reduce is tied to a family of GPUs.
+            let replicas = cuda_134::Multicast::<u32>::new(&[a, b], 2)?;
+            stream.put(&data, &replicas[0])?;
+            assert_says(
+                stream.pull_reduce(Sum, &replicas[0], &data),
+                &["pull-reduce", "sm_100 family"],
+            );
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn a_connection_says_why_it_has_its_transport() {
+    for (machine, why) in [
+        (gb200(), "logical endpoints"),
+        (gb200().driver(13000), "needs CUDA 13.3"),
+        (gh200(), "Blackwell"),
+    ] {
+        rig::pair(machine, |_, a, b| {
+            let endpoint = Endpoint::<u8>::new(&b, 1)?;
+            assert!(endpoint.connect(&a)?.transport_reason().contains(why));
+            assert!(
+                endpoint
+                    .connect(&b)?
+                    .transport_reason()
+                    .contains("its own memory")
+            );
+            assert!(
+                endpoint
+                    .connect_with(&a, Transport::Mapped)?
+                    .transport_reason()
+                    .contains("asked for")
+            );
+            Ok(())
+        });
+    }
+}
