@@ -47,20 +47,21 @@ impl Drop for Folder {
 impl Mailbox {
     pub(super) fn open(owner: &Owner) -> Result<io::Result<Self>> {
         let descriptor = owner.allocation().export_descriptor()?;
-        let open = || {
-            let name = format!("cuda-134-{:032x}", u128::from_le_bytes(super::random_key()));
-            let path = std::env::temp_dir().join(name);
-            DirBuilder::new().mode(0o700).create(&path)?;
-            let folder = Folder(path);
-            let socket = UnixDatagram::bind(folder.socket())?;
-            socket.set_nonblocking(true)?;
-            Ok(Self {
-                socket,
-                folder,
-                descriptor,
-            })
-        };
-        Ok(open())
+        Ok(Self::offering(descriptor))
+    }
+
+    fn offering(descriptor: OwnedFd) -> io::Result<Self> {
+        let name = format!("cuda-134-{:032x}", u128::from_le_bytes(super::random_key()));
+        let path = std::env::temp_dir().join(name);
+        DirBuilder::new().mode(0o700).create(&path)?;
+        let folder = Folder(path);
+        let socket = UnixDatagram::bind(folder.socket())?;
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket,
+            folder,
+            descriptor,
+        })
     }
 
     pub(super) fn address(&self) -> Vec<u8> {
@@ -195,5 +196,41 @@ fn receive(socket: &UnixDatagram) -> io::Result<Option<(usize, OwnedFd)>> {
         Ok(_) => Ok(Some((rank, unsafe {
             OwnedFd::from_raw_fd(rights.descriptor)
         }))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn mailbox() -> Mailbox {
+        Mailbox::offering(UnixDatagram::unbound().unwrap().into()).unwrap()
+    }
+
+    #[test]
+    fn only_its_user_can_reach_it_and_it_leaves_no_file() {
+        let mailbox = mailbox();
+        let folder = mailbox.folder.0.clone();
+        assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o077, 0);
+        drop(mailbox);
+        assert!(!folder.exists());
+    }
+
+    #[test]
+    fn a_peer_that_cannot_be_reached_is_named_and_the_others_are_still_served() {
+        let (sender, receiver, gone) = (mailbox(), mailbox(), mailbox().address());
+        let peers = [(1, &gone[..]), (2, &receiver.address())];
+        let error = sender.exchange(7, &peers, Duration::MAX).err().unwrap();
+        assert!(error.to_string().contains("rank 1"), "{error}");
+        assert_eq!(receive(&receiver.socket).unwrap().unwrap().0, 7);
+    }
+
+    #[test]
+    fn a_peer_that_never_sends_gives_an_error_at_the_deadline() {
+        let (waiter, silent) = (mailbox(), mailbox());
+        let outcome = waiter.exchange(0, &[(1, &silent.address())], Duration::from_millis(1));
+        assert_eq!(outcome.err().unwrap().kind(), io::ErrorKind::TimedOut);
     }
 }
