@@ -1,11 +1,13 @@
-//! Tasks that need NVIDIA's toolkit: `cargo xtask generate` and `cargo xtask verify`.
+//! The repository's tasks: `cargo xtask generate`, `sim-driver` and `verify`.
 
 mod bindings;
+mod conda;
 mod fabric;
 mod generated;
 mod nvrtc;
 mod ptx;
 mod shell;
+mod sim_driver;
 mod toolkit;
 mod verify;
 
@@ -21,7 +23,8 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   generate [bindings|header|ptx]   rewrite the generated files, or one kind of them
-  verify                           check them against NVIDIA's toolkit and the C compiler";
+  sim-driver                       build the simulator as target/sim/libcuda.so.1
+  verify [CHECK...]                run the checks that need other tools, or the ones named";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
@@ -43,7 +46,11 @@ fn run(arguments: &[&str]) -> Result<()> {
             .into_iter()
             .try_for_each(generate),
         ["generate", kind] => generate(kind),
-        ["verify"] => verify::run(),
+        ["sim-driver"] => {
+            println!("{}", sim_driver::build()?.display());
+            Ok(())
+        }
+        ["verify", names @ ..] => verify::run(names),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -25,6 +25,14 @@ pub fn tool(variable: &str, default: &str) -> Command {
     Command::new(env::var_os(variable).unwrap_or_else(|| default.into()))
 }
 
+/// A Cargo command that builds this workspace into `target`.
+pub fn cargo(subcommand: &str) -> Command {
+    let mut command = tool("CARGO", "cargo");
+    command.current_dir(root());
+    command.args([subcommand, "--quiet", "--locked", "--target-dir", "target"]);
+    command
+}
+
 /// Runs a command and returns its standard output. A failure carries all that it printed.
 pub fn run(command: &mut Command) -> Result<String> {
     let output = command

@@ -83,7 +83,7 @@ fn install(what: &str, folder: &str, wheels: &[String]) -> Result<PathBuf> {
 
 /// Creates `dir` with `fill` unless it exists. The folder gets its name only once it is complete,
 /// so an interrupted download is never mistaken for a whole one.
-fn fill_once(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub fn fill_once(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     if dir.exists() {
         return Ok(());
     }

@@ -1,32 +1,56 @@
-//! `cargo xtask verify`: the checks that need NVIDIA's toolkit.
+//! `cargo xtask verify`: the checks that need NVIDIA's toolkit and libraries, or another Rust.
 
 mod abi;
 mod assemble;
 mod device_header;
+mod libraries;
+mod platforms;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::bindings::Bindings;
 use crate::generated::Generated;
-use crate::{shell, toolkit};
+use crate::shell;
+use crate::toolkit::CUDA_13_4;
 
-/// Runs every check, so that one failure hides no other. Changes nothing outside `target/`.
-pub fn run() -> Result<()> {
-    let toolkit = toolkit::CUDA_13_4.fetch()?;
-    let bindings = Bindings::read(&toolkit)?;
-    // Each returns a summary of what it covered.
-    let checks: [(&str, &dyn Fn() -> Result<String>); 8] = [
-        ("bindings", &|| up_to_date(&Generated::bindings(&bindings)?)),
-        ("header", &|| up_to_date(&Generated::header())),
-        ("ptx", &|| up_to_date(&Generated::ptx()?)),
-        ("layouts", &|| abi::layouts(&toolkit, &bindings.header)),
-        ("signatures", &|| abi::signatures(&toolkit)),
-        ("ptxas", &assemble::modules),
-        ("wrappers", &assemble::wrappers),
-        ("nvrtc", &|| device_header::under_nvrtc(&toolkit)),
-    ];
+/// Returns a summary of what it covered.
+type Check = fn() -> Result<String>;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("bindings", || {
+        up_to_date(&Generated::bindings(&bindings()?)?)
+    }),
+    ("header", || up_to_date(&Generated::header())),
+    ("ptx", || up_to_date(&Generated::ptx()?)),
+    ("layouts", || {
+        abi::layouts(&CUDA_13_4.fetch()?, &bindings()?.header)
+    }),
+    ("signatures", || abi::signatures(&CUDA_13_4.fetch()?)),
+    ("ptxas", assemble::modules),
+    ("wrappers", assemble::wrappers),
+    ("nvrtc", || device_header::under_nvrtc(&CUDA_13_4.fetch()?)),
+    ("sim-driver", libraries::simulated),
+    ("real-drivers", libraries::real),
+    ("rust-1.90", platforms::oldest_rust),
+    ("windows", platforms::windows),
+    ("aarch64", platforms::aarch64),
+];
+
+/// Runs the checks in `names`, or all if it is empty, and lets no failure hide another. Changes
+/// nothing in the repository outside `target/`.
+pub fn run(names: &[&str]) -> Result<()> {
+    let known: Vec<_> = CHECKS.iter().map(|&(name, _)| name).collect();
+    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+        bail!(
+            "unknown check `{name}`; the checks are {}",
+            known.join(", ")
+        );
+    }
+    let chosen = CHECKS
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.contains(name));
     let mut failed = Vec::new();
-    for (name, check) in checks {
+    for &(name, check) in chosen {
         match check() {
             Ok(summary) => println!("ok      {name}: {summary}"),
             Err(error) => {
@@ -37,6 +61,10 @@ pub fn run() -> Result<()> {
     }
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
+}
+
+fn bindings() -> Result<Bindings> {
+    Bindings::read(&CUDA_13_4.fetch()?)
 }
 
 fn up_to_date(files: &Generated) -> Result<String> {
