@@ -3,7 +3,7 @@
 #![cfg(unix)]
 
 use cuda_134::sim::{Machine, Simulator};
-use cuda_134::{Driver, Endpoint, ErrorKind, Result};
+use cuda_134::{Driver, Endpoint, ErrorKind, Result, Team, Threads};
 
 #[test]
 fn use_after_a_fork_says_so_and_the_childs_drops_call_nothing() -> Result<()> {
@@ -12,6 +12,7 @@ fn use_after_a_fork_says_so_and_the_childs_drops_call_nothing() -> Result<()> {
     let (a, b) = (driver.device(0)?, driver.device(1)?);
     let (stream, pinned, endpoint) = (a.stream()?, a.alloc_pinned::<u8>(2)?, Endpoint::new(&b, 2)?);
     let (data, peer) = (stream.upload(b"ok")?, endpoint.connect(&a)?);
+    let team = Team::new(&a, Threads::group(1).remove(0))?;
     // With nothing queued the simulator's own thread goes to sleep, and lets go of its lock.
     std::thread::sleep(std::time::Duration::from_millis(200));
     let calls = simulator.calls();
@@ -27,6 +28,7 @@ fn use_after_a_fork_says_so_and_the_childs_drops_call_nothing() -> Result<()> {
             stream.synchronize(),
             a.alloc::<u8>(1).map(drop),
             pinned.read().map(drop),
+            team.close(),
         ];
         let refused = outcomes.iter().all(|outcome| {
             matches!(
@@ -50,5 +52,5 @@ fn use_after_a_fork_says_so_and_the_childs_drops_call_nothing() -> Result<()> {
     stream.put(&data, &peer)?;
     stream.synchronize()?;
     assert_eq!(b.stream()?.download(endpoint.local())?, b"ok");
-    Ok(())
+    team.close()
 }

@@ -165,6 +165,10 @@ fn what_is_advertised_but_refused_is_done_without() {
         assert_eq!(private.connect(&a)?.transport(), Transport::Fabric);
 
         simulator.fail_call("cuLogicalEndpointCreate", 0, 801);
+        let shared = Endpoint::<u8>::builder(&b, 1).shareable(true).build()?;
+        assert!(shared.id().is_none() && shared.ticket().is_ok());
+
+        simulator.fail_call("cuLogicalEndpointCreate", 0, 801);
         let mapped = Endpoint::<u8>::builder(&b, 1).shareable(false).build()?;
         assert_eq!(mapped.connect(&a)?.transport(), Transport::Mapped);
         assert_says(

@@ -323,3 +323,24 @@ fn a_wait_with_a_failure_pending_still_waits_for_the_running_work() {
         Ok(())
     });
 }
+
+#[test]
+fn an_event_that_was_shown_good_is_not_spoiled_by_a_later_failure() {
+    rig::pair(rubin(), |simulator, a, b| {
+        let (stream, other, data) = (a.stream()?, b.stream()?, a.alloc::<u8>(16)?);
+        let peer = Endpoint::new(&b, 16)?.connect(&a)?;
+        stream.put(&data, &peer)?;
+        let good = stream.record()?;
+        stream.synchronize()?;
+        simulator.fail_next_transfer();
+        stream.put(&data, &peer)?;
+        let bad = stream.record()?;
+        assert_says(stream.synchronize(), &["put from GPU 0"]);
+        stream.synchronize()?;
+
+        good.synchronize()?;
+        assert_says(bad.synchronize(), &["has failed"]);
+        other.wait(&good)?;
+        other.synchronize()
+    });
+}

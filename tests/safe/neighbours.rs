@@ -203,6 +203,11 @@ fn a_childs_environment_names_its_server_partition_and_limits() {
         [("CUDA_MPS_PIPE_DIRECTORY", "/run/nvidia-mps/s1".into())]
     );
 
+    let mut command = std::process::Command::new("worker");
+    client.apply(&mut command).unwrap();
+    let removed = command.get_envs().filter(|(_, value)| value.is_none());
+    assert_eq!((removed.count(), command.get_envs().len()), (2, 3));
+
     for name in ["", "my-server", "Upper", "../up", &"x".repeat(65)] {
         assert_says(
             MpsClient::new("/tmp/mps", name).environment(),

@@ -246,3 +246,21 @@ fn a_rank_that_repeats_a_barrier_does_not_stand_in_for_one_that_never_came() {
         team.close()
     });
 }
+
+#[test]
+fn a_rank_whose_logical_endpoint_is_refused_is_mapped_instead() {
+    let (armed, mapped) = (Barrier::new(2), std::sync::atomic::AtomicUsize::new(0));
+    rig::clean(Machine::gb200(), &[0, 1], |rank| {
+        let simulator = rank.simulator;
+        let team = rank.join()?;
+        if armed.wait().is_leader() {
+            simulator.fail_call("cuLogicalEndpointCreate", 0, 801);
+        }
+        armed.wait();
+        let window = team.window::<u8>(1)?;
+        let is_mapped = window.peer(1 - team.rank())?.transport() == Transport::Mapped;
+        mapped.fetch_add(is_mapped.into(), std::sync::atomic::Ordering::Relaxed);
+        team.close()
+    });
+    assert_eq!(mapped.into_inner(), 1);
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::Command;
 
 use cuda_sys_134::CUdevice_attribute;
 
@@ -10,6 +11,8 @@ use super::Device;
 use crate::error::{ErrorKind, Result};
 
 const PIPE_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
+const SM_PARTITION: &str = "CUDA_MPS_SM_PARTITION";
+const MEMORY_LIMIT: &str = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT";
 
 impl Device {
     /// Whether this process reaches the GPU through MPS.
@@ -40,7 +43,7 @@ impl Device {
 ///
 /// let client = MpsClient::new("/run/nvidia-mps", "inference").namespace("team_a").memory_limit(0, 4 << 30);
 /// let mut worker = std::process::Command::new("worker");
-/// worker.envs(client.environment()?);
+/// client.apply(&mut worker)?;
 /// # Ok::<(), cuda_134::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -85,6 +88,17 @@ impl MpsClient {
         self
     }
 
+    /// Gives `command` the [`environment`](Self::environment), and keeps it from inheriting this
+    /// process's own partition and limits.
+    pub fn apply(&self, command: &mut Command) -> Result<()> {
+        let variables = self.environment()?;
+        command
+            .env_remove(SM_PARTITION)
+            .env_remove(MEMORY_LIMIT)
+            .envs(variables);
+        Ok(())
+    }
+
     /// The variables to add to the child's, or [`ErrorKind::MpsSetting`]. Nothing here asks the
     /// daemon whether they exist: have the child call [`Device::require_mps`].
     pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
@@ -123,7 +137,7 @@ impl MpsClient {
                 partition,
                 "<GPU UUID>/<id>, which is not its name",
             )?;
-            variables.push(("CUDA_MPS_SM_PARTITION", partition.into()));
+            variables.push((SM_PARTITION, partition.into()));
         }
         let limit = |(ordinal, &bytes): (&usize, &u64)| {
             check(bytes >= 1 << 20, "memory limit", bytes, "at least 1 MiB")?;
@@ -131,7 +145,7 @@ impl MpsClient {
         };
         let limits = self.limits.iter().map(limit).collect::<Result<Vec<_>>>()?;
         if !limits.is_empty() {
-            variables.push(("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", limits.join(",").into()));
+            variables.push((MEMORY_LIMIT, limits.join(",").into()));
         }
         Ok(variables)
     }

@@ -46,7 +46,8 @@ pub struct EndpointBuilder<T: Pod> {
     signals: u32,
     id: IdChoice,
     parts: Vec<Part>,
-    descriptor: bool,
+    /// Whether it is a window's, in a team that spans processes.
+    for_processes: bool,
     _element: PhantomData<fn(T) -> T>,
 }
 
@@ -62,7 +63,7 @@ impl<T: Pod> EndpointBuilder<T> {
             signals: DEFAULT_SIGNALS,
             id: None,
             parts: Vec::new(),
-            descriptor: false,
+            for_processes: false,
             _element: PhantomData,
         }
     }
@@ -112,9 +113,9 @@ impl<T: Pod> EndpointBuilder<T> {
         self
     }
 
-    /// If it cannot be shareable, lets its memory be exported as a file descriptor.
-    pub(crate) fn or_by_descriptor(mut self, wanted: bool) -> Self {
-        self.descriptor = wanted && self.device.capabilities().descriptor_handles;
+    /// Shares it by whatever works, a file descriptor included, and takes an id as a mere preference.
+    pub(crate) fn for_processes(mut self, wanted: bool) -> Self {
+        self.for_processes = wanted;
         self
     }
 
@@ -125,31 +126,53 @@ impl<T: Pod> EndpointBuilder<T> {
             .map_or(Ok(()), |domain| self.device.check_domain(domain))?;
         // The attributes say nothing of IMEX or of the fabric's health, so the only test is to try.
         let fabric = self.allow_fabric();
-        let insists = self.transport == Some(Transport::Fabric) || self.id.is_some();
+        let insists =
+            self.transport == Some(Transport::Fabric) || (self.id.is_some() && !self.for_processes);
         if insists {
             fabric.clone()?;
         }
-        let not_shareable = match self.allow_sharing(&fabric) {
-            Ok(()) => match self.attempt(fabric.clone(), None).map_err(blame_imex) {
-                Err(error) if refuses_sharing(&error) => error,
-                outcome => return outcome,
-            },
-            Err(error) => error,
+        let not_shareable = match self.try_shared(&fabric)? {
+            Ok(endpoint) => return Ok(endpoint),
+            Err(refusal) => refusal,
         };
+        // The memory may be shareable even though a logical endpoint is not.
+        let may_map =
+            fabric.is_ok() && !insists && !matches!(not_shareable.kind(), ErrorKind::NoImex { .. });
+        let shared_and_mapped = |no_fabric: &Error| -> Result<_> {
+            let attempt = may_map
+                .then(|| self.try_shared(&Err(no_fabric.clone())))
+                .transpose()?;
+            Ok(attempt.and_then(Result::ok))
+        };
+        if (self.shareable == Some(true) || self.for_processes)
+            && let Some(endpoint) = shared_and_mapped(&not_shareable)?
+        {
+            return Ok(endpoint);
+        }
         if self.shareable == Some(true) {
             return Err(not_shareable);
         }
+
         let no_fabric = match fabric {
             Ok(()) => match self.attempt(Ok(()), Some(not_shareable.clone())) {
-                Err(error) if error.is(Code::NOT_SUPPORTED) => error,
+                Err(error) if error.is(Code::NOT_SUPPORTED) && !insists => error,
                 outcome => return outcome,
             },
             Err(error) => error,
         };
-        if insists {
-            return Err(no_fabric);
+        shared_and_mapped(&no_fabric)?
+            .map_or_else(|| self.attempt(Err(no_fabric), Some(not_shareable)), Ok)
+    }
+
+    /// A shareable endpoint or, as the inner error, why a private one has to do.
+    fn try_shared(&self, fabric: &Result<()>) -> Result<Result<Endpoint<T>>> {
+        if let Err(refusal) = self.allow_sharing(fabric) {
+            return Ok(Err(refusal));
         }
-        self.attempt(Err(no_fabric), Some(not_shareable))
+        match self.attempt(fabric.clone(), None).map_err(blame_imex) {
+            Err(error) if !refuses_sharing(&error) => Err(error),
+            outcome => Ok(outcome),
+        }
     }
 
     fn allow_fabric(&self) -> Result<()> {
@@ -182,7 +205,7 @@ impl<T: Pod> EndpointBuilder<T> {
         } else if !capabilities.fabric_handles
             || (fabric.is_ok() && !capabilities.shareable_endpoints())
         {
-            format!("{} has no fabric handles", self.device)
+            format!("{} has no fabric handles for it", self.device)
         } else {
             return Ok(());
         };
@@ -196,11 +219,12 @@ impl<T: Pod> EndpointBuilder<T> {
         let shareable = not_shareable.is_none();
         let mut properties = fabric.is_ok().then(|| limits::unicast(device, shareable));
         let domain = self.domain.and_then(|domain| device.localized(domain));
-        let sharing = if !shareable && self.descriptor {
-            Sharing::Descriptor
-        } else {
-            Sharing::by_fabric(shareable)
-        };
+        let sharing =
+            if !shareable && self.for_processes && device.capabilities().descriptor_handles {
+                Sharing::Descriptor
+            } else {
+                Sharing::by_fabric(shareable)
+            };
         let placement = Placement { domain, sharing };
         let limits = EndpointLimits::query(device, properties.as_ref(), placement)?;
         let layout = limits.layout::<T>(self.len, self.signals)?;

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cuda_sys_134::{CUpointer_attribute as Attribute, CUstream};
+use cuda_sys_134::{CUmemorytype, CUpointer_attribute as Attribute, CUstream};
 
 use super::{DeviceBuffer, Kind, Local, Region, size_of_elements};
 use crate::context::Owned;
@@ -30,7 +30,8 @@ fn refused(problem: String) -> Error {
 
 impl Device {
     /// Queues this crate's work on another library's `CUstream`. `owner` is dropped when the result
-    /// is gone and that work has finished.
+    /// is gone and that work has finished: inside any call of this crate's, on any thread. So its drop
+    /// must not wait for the GPU, or call a team.
     ///
     /// # Safety
     ///
@@ -71,7 +72,8 @@ impl Device {
     }
 
     /// Makes another library's memory an operand. `owner` is dropped when the result is gone and this
-    /// crate's work on it has finished. Ordering against the other library's work is the caller's.
+    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream). Ordering against
+    /// the other library's work is the caller's.
     ///
     /// # Safety
     ///
@@ -102,10 +104,15 @@ impl Device {
     fn check_allocation(&self, address: u64, bytes: usize) -> Result<()> {
         let context = self.context()?;
         let cuda = context.primary.enter()?;
-        let (mut ordinal, mut start, mut size) = (0_i32, 0_u64, 0_usize);
+        let (mut ordinal, mut start, mut size, mut kind) = (0_i32, 0_u64, 0_usize, CUmemorytype(0));
         // SAFETY: each output is a live local of its attribute's type, and the address is only
         // looked up.
         unsafe {
+            cuda.cuPointerGetAttribute(
+                (&raw mut kind).cast(),
+                Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                address,
+            )?;
             cuda.cuPointerGetAttribute(
                 (&raw mut ordinal).cast(),
                 Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -123,7 +130,9 @@ impl Device {
             )?;
         }
         let room = (start + size as u64).saturating_sub(address);
-        if ordinal != self.raw() {
+        if kind != CUmemorytype::CU_MEMORYTYPE_DEVICE {
+            Err(refused("it is host memory".to_owned()))
+        } else if ordinal != self.raw() {
             Err(refused(format!("it is on GPU {ordinal}, not on {self}")))
         } else if room < bytes as u64 {
             Err(refused(format!(

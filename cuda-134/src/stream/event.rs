@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use cuda_sys_134::{CUevent, CUevent_flags};
@@ -39,6 +40,9 @@ pub struct Event {
 struct Doubt {
     status: Arc<Status>,
     then: StatusView,
+    /// The doubt ends when the operations known to be `good` reach this one.
+    number: u64,
+    good: Arc<AtomicU64>,
     tracked: Arc<Tracked>,
 }
 
@@ -57,16 +61,19 @@ impl Stream {
     fn record_with(&self, flags: CUevent_flags) -> Result<Event> {
         let scope = self.queue.scope();
         let event = create_event(&*scope.enter()?, scope, flags)?;
-        let then = self.queue.enqueue([], |turn| {
+        let doubt = self.queue.enqueue([], |turn| {
+            let (then, good) = self.queue.status.follow();
+            let number = turn.doubt();
             // SAFETY: the event and the stream are live, and of one context.
             turn.call(|cuda, stream| unsafe { cuda.cuEventRecord(event.raw(), stream) })?;
-            Ok(turn.doubt())
+            Ok(number.map(|number| Doubt {
+                status: Arc::clone(&self.queue.status),
+                then,
+                number,
+                good,
+                tracked: Arc::clone(&self.status),
+            }))
         })?;
-        let doubt = then.map(|then| Doubt {
-            status: Arc::clone(&self.queue.status),
-            then,
-            tracked: Arc::clone(&self.status),
-        });
         Ok(Event {
             event,
             timed: flags == CUevent_flags::CU_EVENT_DEFAULT,
@@ -83,8 +90,7 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device.check_driver(Operation::Wait, &event.device)?;
         let doubt = event
-            .doubt
-            .as_ref()
+            .doubt()
             .filter(|doubt| !Arc::ptr_eq(&doubt.status, &self.queue.status));
         self.queue
             .enqueue(doubt.map(|doubt| &*doubt.tracked), |turn| {
@@ -169,14 +175,19 @@ impl Event {
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
+    fn doubt(&self) -> Option<&Doubt> {
+        self.doubt
+            .as_ref()
+            .filter(|doubt| doubt.good.load(Ordering::Relaxed) < doubt.number)
+    }
+
     fn query(&self) -> Result<bool> {
         // SAFETY: the event is live.
         is_ready(unsafe { self.event.scope().enter()?.cuEventQuery(self.event.raw()) })
     }
 
     fn check(&self) -> Result<()> {
-        self.doubt
-            .as_ref()
+        self.doubt()
             .map_or(Ok(()), |doubt| doubt.status.check(doubt.then))
     }
 }

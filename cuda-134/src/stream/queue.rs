@@ -152,7 +152,7 @@ impl Queue {
     pub(super) fn report(&self, number: u64) -> Result<()> {
         let repeatable =
             self.unrepeatable.load(Ordering::Relaxed) <= self.checked.load(Ordering::Relaxed);
-        let outcome = self.status.report(repeatable);
+        let outcome = self.status.report(number, repeatable);
         self.checked.fetch_max(number, Ordering::Relaxed);
         outcome
     }
@@ -255,15 +255,10 @@ impl Turn<'_> {
         self.queue.status.view()
     }
 
-    /// The status, if any work since failures were last looked for could have one.
-    pub(super) fn doubt(&self) -> Option<StatusView> {
-        let Queue {
-            fallible,
-            checked,
-            status,
-            ..
-        } = self.queue;
-        (fallible.load(Ordering::Relaxed) > checked.load(Ordering::Relaxed)).then(|| status.view())
+    /// The last operation that may fail, if no wait has looked for its failure yet.
+    pub(super) fn doubt(&self) -> Option<u64> {
+        let fallible = self.queue.fallible.load(Ordering::Relaxed);
+        (fallible > self.queue.checked.load(Ordering::Relaxed)).then_some(fallible)
     }
 
     /// Comes before something that may wait for a peer, so that the end of the earlier work can be

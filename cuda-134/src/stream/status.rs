@@ -4,17 +4,20 @@
 //! word, and one that finds its own epoch there does nothing. Reporting the failure starts a new
 //! epoch, and nothing else does. `Status` in the device header is the other half.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{DEFAULT_DEADLINE, Resource};
 use crate::context::{Context, Word};
+use crate::driver::lock;
 use crate::error::{ErrorKind, Operation, Result};
 
 pub(crate) struct Status {
     word: Word,
     epoch: AtomicU64,
+    /// The last operation of this epoch that a wait has shown to be good. Each epoch has its own.
+    good: Mutex<Arc<AtomicU64>>,
     /// Of a wait, in nanoseconds.
     deadline: AtomicU64,
     device: usize,
@@ -35,6 +38,7 @@ impl Status {
             word: context.words.take()?,
             // A fresh word reads as epoch 0.
             epoch: AtomicU64::new(1),
+            good: Mutex::default(),
             deadline: AtomicU64::new(DEFAULT_DEADLINE.as_nanos() as u64),
             device: context.ordinal,
         })
@@ -54,6 +58,12 @@ impl Status {
         self.deadline.store(nanoseconds, Ordering::Relaxed);
     }
 
+    /// The present epoch, with what becomes known of it later.
+    pub(super) fn follow(&self) -> (StatusView, Arc<AtomicU64>) {
+        let good = lock(&self.good);
+        (self.view(), Arc::clone(&good))
+    }
+
     /// For those who depend on the stream: fails if it has failed in the epoch of `then`.
     pub(super) fn check(&self, then: StatusView) -> Result<()> {
         if self.word.host().load(Ordering::Acquire) >> 16 < then.epoch {
@@ -65,16 +75,20 @@ impl Status {
         .into())
     }
 
-    /// Reports a failure, after which newly queued kernels run again.
-    pub(super) fn report(&self, repeatable: bool) -> Result<()> {
+    /// Follows a wait for the operations up to `number`. Once it has reported a failure, newly queued
+    /// kernels run again.
+    pub(super) fn report(&self, number: u64, repeatable: bool) -> Result<()> {
+        let mut good = lock(&self.good);
         let StatusView {
             epoch, deadline, ..
         } = self.view();
         let word = self.word.host().load(Ordering::Acquire);
         if word >> 16 != epoch {
+            good.fetch_max(number, Ordering::Relaxed);
             return Ok(());
         }
-        self.epoch.fetch_max(epoch + 1, Ordering::Relaxed);
+        self.epoch.store(epoch + 1, Ordering::Relaxed);
+        *good = Arc::default();
 
         let ([report, failure, ..], device) = (word.to_le_bytes(), self.device);
         let transfer = |operation| ErrorKind::Transfer {

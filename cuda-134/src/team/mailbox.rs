@@ -52,8 +52,23 @@ impl Mailbox {
 
     fn offering(descriptor: OwnedFd) -> io::Result<Self> {
         let name = format!("cuda-134-{:032x}", u128::from_le_bytes(super::random_key()));
-        let path = std::env::temp_dir().join(name);
-        DirBuilder::new().mode(0o700).create(&path)?;
+        let mut path = std::env::temp_dir().join(&name);
+        // A socket's path has room for 107 bytes.
+        if path.as_os_str().len() > 100 {
+            path = Path::new("/tmp").join(name);
+        }
+        DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!(
+                        "{}: {error}; set TMPDIR to a short, writable folder",
+                        path.display()
+                    ),
+                )
+            })?;
         let folder = Folder(path);
         let socket = UnixDatagram::bind(folder.socket())?;
         socket.set_nonblocking(true)?;

@@ -161,7 +161,7 @@ impl Shared {
     fn join(device: &Device, bootstrap: Box<dyn Bootstrap>, deadline: Duration) -> Result<Self> {
         let rank = bootstrap.rank();
         check_index("rank", rank, bootstrap.size())?;
-        let mut session = Session::new(bootstrap, deadline);
+        let mut session = Session::new(device.cuda(), bootstrap, deadline);
 
         // Whoever can find this under its random key has the same driver. It stays listed until the
         // next round, which every rank reaches only after it has looked.

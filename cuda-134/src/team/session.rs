@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use super::bootstrap::Bootstrap;
 use super::message::{self, Call, SIZE, Step};
+use crate::driver::Cuda;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stream::Tracked;
 
 pub(super) struct Session {
     /// Once the team is poisoned or closed, why.
     bootstrap: Result<Box<dyn Bootstrap>>,
+    cuda: Arc<Cuda>,
     size: usize,
     deadline: Duration,
     sequence: u64,
@@ -51,8 +53,9 @@ impl Kept {
 }
 
 impl Session {
-    pub(super) fn new(bootstrap: Box<dyn Bootstrap>, deadline: Duration) -> Self {
+    pub(super) fn new(cuda: &Arc<Cuda>, bootstrap: Box<dyn Bootstrap>, deadline: Duration) -> Self {
         Self {
+            cuda: Arc::clone(cuda),
             size: bootstrap.size(),
             bootstrap: Ok(bootstrap),
             deadline,
@@ -64,6 +67,8 @@ impl Session {
 
     /// The number of the next round, or why there can be none.
     pub(super) fn next(&self) -> Result<u64> {
+        // A forked child would use up its parent's rounds.
+        self.cuda.check_process()?;
         self.bootstrap
             .as_ref()
             .map(|_| self.sequence)

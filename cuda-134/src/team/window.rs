@@ -12,7 +12,7 @@ use super::message::{Call, Step};
 use super::session::Kept;
 use super::{Shared, Team};
 use crate::driver::{Backoff, Opaque, lock};
-use crate::error::{Result, check_index};
+use crate::error::{Code, Result, check_index};
 use crate::fabric::{
     DEFAULT_SIGNALS, Endpoint, IdRange, Imported, Link, LocalSignal, Owner, PeerSlice, PeerView,
     Pending, Ticket, Transport, WindowView, unreachable,
@@ -215,7 +215,7 @@ impl<T: Pod> WindowBuilder<T> {
         let mut builder = Endpoint::builder(device, self.len)
             .signals(self.signals)
             .deadline(*deadline)
-            .or_by_descriptor(spans_processes);
+            .for_processes(spans_processes);
         if !spans_processes || self.transport == Some(Transport::Fabric) {
             builder = builder.shareable(spans_processes);
         }
@@ -226,9 +226,12 @@ impl<T: Pod> WindowBuilder<T> {
             builder = builder.locality_domain(domain);
         }
         let fabric = device.capabilities().fabric() && self.transport != Some(Transport::Mapped);
-        let ids = (spans_processes && fabric)
-            .then(|| device.reserve_ids(members.len() as u32))
-            .transpose()?;
+        let ids =
+            match (spans_processes && fabric).then(|| device.reserve_ids(members.len() as u32)) {
+                // The endpoint then fails, or falls back, for the same reason.
+                Some(Err(error)) if error.is(Code::NOT_SUPPORTED) => None,
+                ids => ids.transpose()?,
+            };
         if let Some(ids) = &ids {
             builder = builder.id(ids, *rank as u32);
         }
