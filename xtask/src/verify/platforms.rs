@@ -47,6 +47,8 @@ pub fn windows() -> Result<String> {
     shell::run(
         cargo("check")?
             .env("RUSTC_BOOTSTRAP", "1")
+            // Build scripts watch that variable, so a shared folder would be rebuilt on every run.
+            .env("CARGO_TARGET_DIR", shell::work_dir("windows-arm")?)
             .args(features)
             .args(["-Zbuild-std=std,panic_abort", "--target", WINDOWS_ARM]),
     )?;
@@ -134,8 +136,8 @@ fn cargo(subcommand: &str) -> Result<Command> {
         .env_remove("LD_LIBRARY_PATH")
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
-        .args([subcommand, "--quiet", "--locked", "--target-dir"])
-        .arg(shell::work_dir("platforms")?)
+        .env("CARGO_TARGET_DIR", shell::work_dir("platforms")?)
+        .args([subcommand, "--quiet", "--locked"])
         .args(LIBRARIES);
     Ok(command)
 }
