@@ -204,8 +204,8 @@ pub(super) enum Op {
     Branch {
         target: u32,
     },
-    /// Orders nothing, since every access is sequentially consistent and proxies are not tracked.
-    Fence,
+    /// Does nothing that a thread can tell.
+    Nothing,
     Block(BlockOp),
 }
 
@@ -224,10 +224,12 @@ pub(super) enum BlockOp {
         address: Address,
         d: Vector,
         polls: bool,
+        semantics: Semantics,
     },
     Store {
         address: Address,
         a: Vector,
+        semantics: Semantics,
     },
     /// `atom`, or `red`, which has no `d`.
     Atomic {
@@ -235,6 +237,7 @@ pub(super) enum BlockOp {
         reduction: Reduction,
         d: Option<Vector>,
         b: Vector,
+        semantics: Semantics,
     },
     CompareAndSwap {
         address: Address,
@@ -242,7 +245,9 @@ pub(super) enum BlockOp {
         d: Register,
         b: Register,
         c: Register,
+        semantics: Semantics,
     },
+    Fence(Fence),
     /// Goes to `targets[first + index]`.
     BranchTable {
         index: Register,
@@ -276,6 +281,56 @@ pub(super) enum BlockOp {
         newest_left: u32,
         reads_only: bool,
     },
+}
+
+/// The threads that an operation can synchronise with. A cluster is one block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    Block,
+    Gpu,
+    System,
+}
+
+/// The `.sem` and `.scope` of an access or a fence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Semantics {
+    /// A weak access has none.
+    pub(super) scope: Option<Scope>,
+    pub(super) acquires: bool,
+    pub(super) releases: bool,
+}
+
+impl Semantics {
+    pub(super) const WEAK: Self = Self {
+        scope: None,
+        acquires: false,
+        releases: false,
+    };
+
+    pub(super) const fn relaxed(scope: Scope) -> Self {
+        Self {
+            scope: Some(scope),
+            ..Self::WEAK
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fence {
+    /// `fence` and `membar`, within the generic proxy.
+    Thread(Semantics),
+    /// `fence.proxy.async`, in these state spaces.
+    Async { shared: bool, global: bool },
+    /// One half of a pair of fabric fences.
+    Fabric { crossing: Crossing, releases: bool },
+}
+
+/// From the proxy of an earlier access to that of a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Crossing {
+    FabricToGeneric,
+    GenericToFabric,
+    FabricToFabric,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -450,6 +505,7 @@ pub(super) struct Arrival {
     pub(super) expect_tx: Register,
     pub(super) drops: bool,
     pub(super) no_complete: bool,
+    pub(super) releases: bool,
 }
 
 /// `mbarrier.test_wait` and `mbarrier.try_wait`.
@@ -459,6 +515,7 @@ pub(super) struct PhaseWait {
     pub(super) done: Register,
     pub(super) reported: Register,
     pub(super) report: Register,
+    pub(super) acquires: bool,
 }
 
 /// How a wait names its phase.

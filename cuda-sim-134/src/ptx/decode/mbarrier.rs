@@ -63,19 +63,22 @@ impl Decoder<'_, '_, '_> {
         Ok(Op::Block(BlockOp::Mbarrier { address, op }))
     }
 
-    /// Takes one of `orders` and a scope, which come together or not at all.
-    fn barrier_ordering(&mut self, orders: &[&str]) -> Parsed<()> {
-        match (self.any_of(orders), self.any_of(&["cta", "cluster"])) {
+    /// Takes one of `orders` and a scope, which come together or not at all. Says whether the
+    /// operation synchronises, as it does unless it is relaxed.
+    fn barrier_ordering(&mut self, orders: &[&str]) -> Parsed<bool> {
+        let order = self.any_of(orders);
+        match (order, self.any_of(&["cta", "cluster"])) {
             (None, None) => Ok(()),
             (Some("relaxed"), Some(_)) if orders.len() > 1 => self.needs("`.relaxed`", (8, 6), 90),
             (Some(_), Some(_)) => self.needs("a memory order", (8, 0), 80),
             (Some(_), None) => Err("a memory order needs the scope `.cta` or `.cluster`".into()),
             (None, Some(_)) => Err(super::missing(orders.iter().copied())),
-        }
+        }?;
+        Ok(order != Some("relaxed"))
     }
 
     fn arrive(&mut self, space: Space, drops: bool) -> Parsed<(Address, MbarrierOp)> {
-        self.barrier_ordering(&["release", "relaxed"])?;
+        let releases = self.barrier_ordering(&["release", "relaxed"])?;
         let variant = self.any_of(&["expect_tx", "noComplete"]);
         let (state, address) = (self.result(Type::B64)?, self.address(space)?);
         let one = self.symbols.constant(1)?;
@@ -99,6 +102,7 @@ impl Decoder<'_, '_, '_> {
                 expect_tx,
                 drops,
                 no_complete,
+                releases,
             }),
         ))
     }
@@ -107,7 +111,7 @@ impl Decoder<'_, '_, '_> {
         if may_suspend {
             self.needs("`.try_wait`", (7, 8), 90)?;
         }
-        self.barrier_ordering(&["acquire", "relaxed"])?;
+        let acquires = self.barrier_ordering(&["acquire", "relaxed"])?;
         let by_parity = self.flag("parity");
         let phase_type = self.any_of(&["phase_type::primary", "phase_type::conditional"]);
         if phase_type.is_some() {
@@ -144,6 +148,7 @@ impl Decoder<'_, '_, '_> {
                 done,
                 reported,
                 report,
+                acquires,
             }),
         ))
     }

@@ -1,8 +1,8 @@
-//! Loads, stores, atomics and fences.
+//! Loads, stores and atomics.
 
 use super::Decoder;
 use super::operands::Role;
-use crate::ptx::instruction::{BlockOp, Op, Space, Vector};
+use crate::ptx::instruction::{BlockOp, Space, Vector};
 use crate::ptx::math::{ReduceOp, Reduction};
 use crate::ptx::parse::Parsed;
 use crate::ptx::types::{Format, Kind, Type};
@@ -29,13 +29,13 @@ pub(super) const REDUCE_OPS: &[(&str, ReduceOp)] = &[
 pub(super) const COUNTING_OPS: &[(&str, ReduceOp)] =
     &[("inc", ReduceOp::Increment), ("dec", ReduceOp::Decrement)];
 
-const SCOPES: &[&str] = &["cta", "cluster", "gpu", "sys"];
 const STORABLE: &str = "b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64";
 
 impl Decoder<'_, '_, '_> {
     pub(super) fn ld(&mut self) -> Parsed<BlockOp> {
         let space = self.lookup(SPACES).unwrap_or(Space::Generic);
-        let is_strong = self.ordering("acquire")?;
+        let semantics = self.access_semantics("acquire")?;
+        let is_strong = semantics.scope.is_some();
         let skips_cache = !is_strong
             && matches!(
                 self.any_of(&["ca", "cg", "cs", "lu", "cv"]),
@@ -54,12 +54,14 @@ impl Decoder<'_, '_, '_> {
             address,
             d,
             polls: is_strong || skips_cache,
+            semantics,
         })
     }
 
     pub(super) fn st(&mut self) -> Parsed<BlockOp> {
         let space = self.space_among(&[Space::Global, Space::Shared, Space::Local]);
-        if !self.ordering("release")? {
+        let semantics = self.access_semantics("release")?;
+        if semantics.scope.is_none() {
             self.any_of(&["wb", "cg", "cs", "wt"]);
         }
         self.eviction_hints();
@@ -67,7 +69,11 @@ impl Decoder<'_, '_, '_> {
         let address = self.address(space)?;
         let a = self.vector(ty, len, Role::WideSource)?;
         self.cache_policy()?;
-        Ok(BlockOp::Store { address, a })
+        Ok(BlockOp::Store {
+            address,
+            a,
+            semantics,
+        })
     }
 
     /// Takes the qualifier of one of `spaces`. Without one, the address is generic.
@@ -78,20 +84,6 @@ impl Decoder<'_, '_, '_> {
             .filter(|entry| spaces.contains(&entry.1))
             .collect();
         self.lookup(&table).unwrap_or(Space::Generic)
-    }
-
-    /// Takes the memory order of a load or store, and says whether the access is strong.
-    fn ordering(&mut self, synchronising: &str) -> Parsed<bool> {
-        match self.any_of(&["weak", "volatile", "relaxed", synchronising]) {
-            None | Some("weak") => Ok(false),
-            Some("volatile") => Ok(true),
-            Some(_) => {
-                if self.one_of(SCOPES)? == "sys" {
-                    self.flag("mmio");
-                }
-                Ok(true)
-            }
-        }
     }
 
     fn eviction_hints(&mut self) {
@@ -127,12 +119,7 @@ impl Decoder<'_, '_, '_> {
 
     /// Decodes `atom`, which returns the old value, or `red`.
     pub(super) fn atomic(&mut self, returns: bool) -> Parsed<BlockOp> {
-        self.any_of(if returns {
-            &["relaxed", "release", "acquire", "acq_rel"]
-        } else {
-            &["relaxed", "release"]
-        });
-        self.any_of(SCOPES);
+        let semantics = self.atomic_semantics(returns);
         if returns && self.flag("cas") {
             let space = self.space_among(&[Space::Global, Space::Shared]);
             let ty = self.ty("b16 b32 b64")?;
@@ -143,6 +130,7 @@ impl Decoder<'_, '_, '_> {
                 d,
                 b: self.source(ty)?,
                 c: self.source(ty)?,
+                semantics,
             });
         }
         let len = self.vector_len();
@@ -163,6 +151,7 @@ impl Decoder<'_, '_, '_> {
             reduction,
             d,
             b,
+            semantics,
         })
     }
 
@@ -195,49 +184,5 @@ impl Decoder<'_, '_, '_> {
             flush = false;
         }
         Ok(Reduction { op, ty, flush })
-    }
-
-    pub(super) fn membar(&mut self) -> Parsed<Op> {
-        if self.flag("proxy") {
-            return self.proxy_fence();
-        }
-        self.one_of(&["cta", "gl", "sys"])?;
-        Ok(Op::Fence)
-    }
-
-    pub(super) fn fence(&mut self) -> Parsed<Op> {
-        if self.flag("proxy") {
-            return self.proxy_fence();
-        }
-        if self.flag("mbarrier_init") {
-            self.needs("`.mbarrier_init`", (8, 0), 90)?;
-            self.require("release")?;
-            self.require("cluster")?;
-            return Ok(Op::Fence);
-        }
-        if let Some("acquire" | "release") = self.any_of(&["sc", "acq_rel", "acquire", "release"]) {
-            self.needs("a one-way fence", (8, 6), 90)?;
-        }
-        self.one_of(SCOPES)?;
-        Ok(Op::Fence)
-    }
-
-    fn proxy_fence(&mut self) -> Parsed<Op> {
-        if self
-            .any_of(&["generic::fabric", "fabric::generic", "fabric::fabric"])
-            .is_some()
-        {
-            self.needs("a fabric fence", (9, 3), 100)?;
-            self.require("alias")?;
-            self.one_of(&["acquire", "release"])?;
-            self.require("sys")?;
-        } else if self.one_of(&["async", "alias"])? == "async" {
-            self.needs("an async proxy fence", (8, 0), 90)?;
-            self.any_of(&["global", "shared::cta", "shared::cluster"]);
-        } else if self.any_of(&["acquire", "release"]).is_some() {
-            self.needs("a one-way alias fence", (9, 4), 90)?;
-            self.require("sys")?;
-        }
-        Ok(Op::Fence)
     }
 }

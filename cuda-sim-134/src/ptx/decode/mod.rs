@@ -5,6 +5,7 @@
 
 mod control;
 mod convert;
+mod fence;
 mod float;
 mod integer;
 mod mbarrier;

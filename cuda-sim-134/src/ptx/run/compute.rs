@@ -114,7 +114,7 @@ pub(super) fn run<'p>(
                 position = program.targets[target as usize] as usize;
                 continue;
             }
-            Op::Fence => continue,
+            Op::Nothing => continue,
             Op::Block(ref op) => {
                 stop = Some((op, instruction.line));
                 break;

@@ -18,13 +18,15 @@ impl Block {
                 address,
                 ref d,
                 polls,
+                ..
             } => self.load(thread, address, d, polls, bus),
-            BlockOp::Store { address, ref a } => self.store(thread, address, a, bus),
+            BlockOp::Store { address, ref a, .. } => self.store(thread, address, a, bus),
             BlockOp::Atomic {
                 address,
                 reduction,
                 ref d,
                 ref b,
+                ..
             } => self.reduce(thread, address, reduction, d.as_ref(), b, bus),
             BlockOp::CompareAndSwap {
                 address,
@@ -32,6 +34,7 @@ impl Block {
                 d,
                 b,
                 c,
+                ..
             } => self.compare_and_swap(thread, address, ty, [d, b, c], bus),
             BlockOp::BranchTable { index, first, len } => {
                 let index = self.registers.word(thread, index);
@@ -48,6 +51,7 @@ impl Block {
                 // The time always differs, and a loop that reads it is a wait all the same.
                 Ok(self.polled(thread, 0, 0))
             }
+            BlockOp::Fence(_) => Ok(Step::Continue),
             BlockOp::Sleep => Ok(Step::Rest),
             BlockOp::Trap => Err(Rule::Trap.broken("the kernel executed `trap`")),
             BlockOp::Exit => {
