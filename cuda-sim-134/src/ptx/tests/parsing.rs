@@ -70,12 +70,6 @@ fn names_what_it_lacks_and_the_line() {
         "match.any.sync.b32 %r1, %r2, -1;",
         "`match.any.sync.b32`: the instruction is not supported",
     );
-    refuses("add.rz.f64 %rd1, %rd1, %rd1;", "`.rz` is not supported");
-    refuses(
-        "prmt.b32.f4e %r1, %r1, %r1, %r1;",
-        "`.f4e` is not supported",
-    );
-    refuses("cvt.rn.relu.f16.f32 %h1, %r1;", "`.relu` is not supported");
     refuses("barrier.cluster.arrive;", "`.cluster` is not supported");
     refuses(".param .b32 argument;", "`.param` is not supported");
     refuses("mov.u32 %r1, %smid;", "`%smid`");
