@@ -12,7 +12,7 @@
 //!     let driver = Driver::on_simulator(&simulator)?;
 //!     driver.device(1)?.stream()?.upload(&[1_u8, 2, 3])?;
 //! }
-//! assert!(simulator.violations().is_empty() && simulator.leaks().is_empty());
+//! simulator.assert_clean();
 //! # Ok::<(), cuda_134::Error>(())
 //! ```
 

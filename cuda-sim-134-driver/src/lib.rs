@@ -2,8 +2,9 @@
 //! driver themselves. `cargo xtask sim-driver` builds it into `target/sim`.
 //!
 //! The first call starts one process on the machine of [`Machine::from_env`]. If that fails, the
-//! reason goes to standard error and every call returns `CUDA_ERROR_INVALID_VALUE`. Violations go
-//! to standard error when the program exits, and leave its exit status alone.
+//! reason goes to standard error and every call returns `CUDA_ERROR_INVALID_VALUE`. A violation
+//! goes to standard error when it happens, and fails the next synchronize. Leaks are listed there
+//! when the program exits. Neither changes its exit status.
 
 #[expect(
     non_snake_case,
@@ -42,8 +43,9 @@ impl Driver {
     fn start() -> Result<Self, Error> {
         let simulator = Simulator::new(&Machine::from_env()?)?;
         let process = simulator.process()?;
-        if atexit(report_violations) != 0 {
-            report("no exit handler can be added, so violations will not be listed");
+        simulator.announce_violations();
+        if atexit(report_leaks) != 0 {
+            report("no exit handler can be added, so leaks will not be listed");
         }
         Ok(Self {
             simulator,
@@ -95,12 +97,14 @@ fn entry_point(row: usize) -> Result<*mut c_void, CUresult> {
     Ok(address)
 }
 
-extern "C" fn report_violations() {
+extern "C" fn report_leaks() {
     // A forked child may have inherited the simulator's lock in its locked state.
     if let Some(Some(driver)) = DRIVER.get()
         && driver.owner == process::id()
     {
-        driver.simulator.violations().iter().for_each(report);
+        for leak in driver.simulator.leaks() {
+            report(format_args!("leak: {leak}"));
+        }
     }
 }
 

@@ -32,6 +32,7 @@
 mod abi;
 mod error;
 mod exec;
+mod faults;
 mod machine;
 mod model;
 mod ptx;

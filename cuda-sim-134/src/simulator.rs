@@ -2,14 +2,14 @@
 
 use std::{fmt, sync::Arc};
 
-use cuda_sys_134::{CUresult, GetProcAddress};
+use cuda_sys_134::GetProcAddress;
 
 use crate::{
-    abi::{self, Slot},
+    abi::Slot,
     error::Error,
-    exec::{Executor, Injected, World},
+    exec::{Executor, World},
     machine::Machine,
-    model::{log::Violation, pages::PageLocation, rule, table::ProcessId},
+    model::{log::Violation, pages::PageLocation, table::ProcessId},
 };
 
 /// One simulated machine, independent of every other in this OS process. Clones share it.
@@ -38,7 +38,7 @@ impl Simulator {
         })
     }
 
-    fn with_world<T>(&self, action: impl FnOnce(&mut World) -> T) -> T {
+    pub(crate) fn with_world<T>(&self, action: impl FnOnce(&mut World) -> T) -> T {
         let engine = &self.executor.engine;
         let mut world = engine.lock();
         let result = action(&mut world);
@@ -77,6 +77,35 @@ impl Simulator {
     /// context, without a fault, was released for the last time.
     pub fn leaks(&self) -> Vec<String> {
         self.with_world(|world| world.leaks())
+    }
+
+    /// The end of a test. Drop what the test has made first.
+    ///
+    /// # Panics
+    ///
+    /// If there are [`violations`](Self::violations) or [`leaks`](Self::leaks). The message lists
+    /// them, and names the machine and its seed.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let (violations, leaks) = (self.violations(), self.leaks());
+        if violations.is_empty() && leaks.is_empty() {
+            return;
+        }
+        let mut report = self.with_world(|world| {
+            let (machine, seed) = (&world.model.machine, world.model.machine.seed);
+            let (violations, leaks) = (violations.len(), leaks.len());
+            format!("{violations} violation(s) and {leaks} leak(s) on {machine} with seed {seed}")
+        });
+        report.extend(violations.iter().map(|found| format!("\n  {found}")));
+        report.extend(leaks.iter().map(|leak| format!("\n  leak: {leak}")));
+        panic!("{report}");
+    }
+
+    /// For a program that cannot ask for [`violations`](Self::violations). From now on each goes to
+    /// standard error when it happens, with the seed, and the next synchronize of a stream, an event
+    /// or a context fails: with `CUDA_ERROR_LAUNCH_FAILED`, unless it fails anyway.
+    pub fn announce_violations(&self) {
+        self.with_world(|world| world.model.log.announce(world.model.machine.seed));
     }
 
     /// How many driver calls all processes have made.
@@ -125,40 +154,6 @@ impl Simulator {
             simulator: self.clone(),
         }
     }
-
-    /// Lets `skip` more calls of a function through, and then fails one with `code` and no effect.
-    ///
-    /// Naming a function that is not simulated is a violation, so that a misspelt name cannot make
-    /// a test pass.
-    pub fn fail_call(&self, base_name: &str, skip: u64, code: u32) {
-        self.with_world(|world| {
-            if abi::is_simulated(base_name) {
-                let function = base_name.to_owned();
-                world.injected.push(Injected {
-                    function,
-                    skip,
-                    code: CUresult(code),
-                });
-            } else {
-                let detail = format!("fail_call: the simulator lacks {base_name}");
-                world
-                    .model
-                    .log
-                    .record(Violation::new(rule::NOT_SIMULATED.name, &detail));
-            }
-        });
-    }
-
-    /// Makes the next fabric operation meet a link error, which its barrier reports unless
-    /// [`Machine::report_link_errors`] is off.
-    pub fn fail_next_transfer(&self) {
-        self.with_world(|world| world.fail_next_transfer = true);
-    }
-
-    /// While `stalled`, `cuLogicalEndpointQuery` reports no endpoint as ready.
-    pub fn stall_endpoints(&self, stalled: bool) {
-        self.with_world(|world| world.model.endpoints_stalled = stalled);
-    }
 }
 
 impl fmt::Debug for Simulator {
@@ -187,8 +182,8 @@ impl Drop for Pause {
 /// memory is freed, pinned memory included, and what it still held is listed as leaked.
 pub struct Process {
     slot: Slot,
-    id: ProcessId,
-    simulator: Simulator,
+    pub(crate) id: ProcessId,
+    pub(crate) simulator: Simulator,
 }
 
 impl Process {

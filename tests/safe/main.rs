@@ -8,6 +8,7 @@ mod endpoints;
 mod failures;
 mod green;
 mod header;
+mod injection;
 mod launch;
 mod lifetimes;
 mod memory;

@@ -8,8 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// Runs `test`, and then insists that it broke none of the driver's rules and left nothing behind.
 pub fn on(machine: Machine, test: impl FnOnce(&Simulator, Driver) -> Result<()>) {
-    let simulator = leaky(machine, test);
-    assert_eq!(simulator.leaks(), Vec::<String>::new());
+    leaky(machine, test).assert_clean();
 }
 
 /// As [`on`], for a test that may leak.

@@ -120,6 +120,6 @@ pub fn clean(
     rank: impl Fn(Rank) -> Result<()> + Sync,
 ) -> Simulator {
     let simulator = run(machine, processes, rank);
-    assert_eq!(simulator.leaks(), Vec::<String>::new());
+    simulator.assert_clean();
     simulator
 }

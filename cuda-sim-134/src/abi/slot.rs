@@ -100,8 +100,9 @@ pub(super) fn dispatch(
     if !call.world.model.is_live(process) {
         return CUresult::CUDA_ERROR_DEINITIALIZED;
     }
+    let function = table::base_name(name);
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-        call.world.count_call(table::base_name(name))?;
+        call.world.count_call(process, function)?;
         ensure!(
             class == Class::Anytime || call.world.model.process(process).initialized,
             rule::NOT_INITIALIZED,
@@ -109,7 +110,7 @@ pub(super) fn dispatch(
         );
         body(&mut call)
     }));
-    let code = match outcome.unwrap_or_else(|panic| Err(internal_error(panic))) {
+    let mut code = match outcome.unwrap_or_else(|panic| Err(internal_error(panic))) {
         Ok(()) => CUresult::CUDA_SUCCESS,
         // Reporting walks the state that a panic may have left half changed.
         Err(failure) => panic::catch_unwind(AssertUnwindSafe(|| {
@@ -117,6 +118,12 @@ pub(super) fn dispatch(
         }))
         .unwrap_or(CUresult::CUDA_ERROR_UNKNOWN),
     };
+    if function.ends_with("Synchronize")
+        && call.world.model.log.take_unheard()
+        && code == CUresult::CUDA_SUCCESS
+    {
+        code = CUresult::CUDA_ERROR_LAUNCH_FAILED;
+    }
     call.end();
     code
 }

@@ -2,6 +2,7 @@
 
 mod bus;
 mod engine;
+pub(crate) mod faults;
 mod green;
 pub(crate) mod library;
 mod scheduler;
@@ -19,6 +20,7 @@ use cuda_sys_134::CUresult;
 
 pub(crate) use self::engine::{Call, Engine, Executor};
 use self::{
+    faults::Faults,
     library::{Function, Library, LibraryKernel},
     stream::{Event, Queue, Stream},
 };
@@ -32,13 +34,6 @@ use crate::{
         table::{Handle, ProcessId, Table},
     },
 };
-
-/// A failure that a test has ordered for a later call.
-pub(crate) struct Injected {
-    pub(crate) function: String,
-    pub(crate) skip: u64,
-    pub(crate) code: CUresult,
-}
 
 /// Everything about one machine. One lock covers it.
 pub(crate) struct World {
@@ -59,7 +54,7 @@ pub(crate) struct World {
 
     /// The calls made, by base name.
     pub(crate) calls: BTreeMap<&'static str, u64>,
-    pub(crate) injected: Vec<Injected>,
+    pub(crate) faults: Faults,
     pub(crate) fail_next_transfer: bool,
     /// While this is not 0, no operation starts.
     pub(crate) pauses: usize,
@@ -86,31 +81,13 @@ impl World {
             slices: 0,
             started: Instant::now(),
             calls: BTreeMap::new(),
-            injected: Vec::new(),
+            faults: Faults::default(),
             fail_next_transfer: false,
             pauses: 0,
             waiters: 0,
             executor_asleep: false,
             stopping: false,
         }
-    }
-
-    /// Counts a call, and fails it if a test has ordered that.
-    pub(crate) fn count_call(&mut self, function: &'static str) -> Outcome {
-        *self.calls.entry(function).or_default() += 1;
-        let mut outcome = Ok(());
-        self.injected.retain_mut(|injected| {
-            if injected.function != function {
-                return true;
-            }
-            let due = injected.skip == 0 && outcome.is_ok();
-            if due {
-                outcome = Err(Failure::Status(injected.code));
-            }
-            injected.skip = injected.skip.saturating_sub(1);
-            !due
-        });
-        outcome
     }
 
     /// Records a failed host call, and returns its code. Undefined behaviour on the host belongs
@@ -131,13 +108,17 @@ impl World {
             Severity::Reported | Severity::Undefined => self.model.log.record(violation),
         }
         if rule.severity == Severity::Undefined {
-            let contexts = self.model.contexts.owned_by(process);
-            let active = contexts.filter(|(_, context)| context.retains > 0);
-            for context in active.map(|(handle, _)| handle).collect::<Vec<_>>() {
-                self.poison(context, CUresult::CUDA_ERROR_LAUNCH_FAILED);
-            }
+            self.poison_process(process, CUresult::CUDA_ERROR_LAUNCH_FAILED);
         }
         rule.code
+    }
+
+    fn poison_process(&mut self, process: ProcessId, code: CUresult) {
+        let contexts = self.model.contexts.owned_by(process);
+        let active = contexts.filter(|(_, context)| context.retains > 0);
+        for context in active.map(|(handle, _)| handle).collect::<Vec<_>>() {
+            self.poison(context, code);
+        }
     }
 
     /// Leaves a context with a sticky error. Its work stops, and counts as complete.
@@ -209,8 +190,16 @@ impl World {
     }
 
     pub(crate) fn end_process(&mut self, process: ProcessId) {
-        let leaks = self.leaks_of(process);
-        self.model.log.abandoned.extend(leaks);
+        self.free_remains(process);
+        if self.model.is_live(process) {
+            let leaks = self.leaks_of(process);
+            self.model.log.abandoned.extend(leaks);
+            self.clear_process(process);
+        }
+    }
+
+    /// Takes back all that a live process holds.
+    fn clear_process(&mut self, process: ProcessId) {
         for context in self.model.process(process).primaries.clone() {
             self.discard_work(context);
             self.thread_streams

@@ -157,7 +157,7 @@ impl Machine {
             unready_queries: None,
             destroy_unbinds_aliases: true,
             endpoints_need_context: false,
-            report_link_errors: true,
+            report_link_errors: false,
             resident_blocks: None,
             concurrent_kernels: true,
             strict_context: true,
@@ -229,6 +229,7 @@ impl Machine {
                 ..blackwell.hardware
             },
             gpu_memory: 288 * GIB,
+            report_link_errors: true,
             ..blackwell
         }
     }
@@ -289,7 +290,8 @@ impl Machine {
         destroy_unbinds_aliases: bool;
         /// Whether the endpoint calls need a current context. Off by default.
         endpoints_need_context: bool;
-        /// Whether a link error sets the barrier's report predicate. On by default.
+        /// Whether a link error sets the barrier's report predicate. By default it does on `rubin`
+        /// alone: for Blackwell, ptxas 13.4 makes that predicate the constant false.
         report_link_errors: bool;
         /// How many blocks of a grid run at once. By default the seed picks 1 to 4 for each launch.
         resident_blocks: usize;

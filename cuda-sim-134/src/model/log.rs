@@ -1,6 +1,10 @@
 //! What a machine remembers of the rules that were broken on it.
 
-use std::fmt;
+use std::{
+    fmt,
+    io::{self, Write},
+    mem,
+};
 
 /// A loop that breaks a rule on every turn must not fill the memory.
 const MOST_VIOLATIONS: usize = 1000;
@@ -36,13 +40,33 @@ pub(crate) struct Log {
     pub(crate) last_refusal: Option<Violation>,
     /// Objects that their owner never destroyed, and that went with their process or context.
     pub(crate) abandoned: Vec<String>,
+    /// The seed to print with each violation, if they go to standard error.
+    announced_seed: Option<u64>,
+    /// Whether one has been announced since the last synchronize.
+    unheard: bool,
 }
 
 impl Log {
+    pub(crate) fn announce(&mut self, seed: u64) {
+        self.announced_seed = Some(seed);
+    }
+
     pub(crate) fn record(&mut self, violation: Violation) {
-        if self.violations.len() < MOST_VIOLATIONS {
-            self.violations.push(violation);
+        self.unheard = self.announced_seed.is_some();
+        if self.violations.len() == MOST_VIOLATIONS {
+            return;
         }
+        if let Some(seed) = self.announced_seed {
+            // One write, so that ranks that share a terminal do not mix their lines.
+            let line = format!("cuda-sim-134: {violation} [seed {seed}]\n");
+            io::stderr().write_all(line.as_bytes()).ok();
+        }
+        self.violations.push(violation);
+    }
+
+    /// Whether a synchronize has to fail, for a violation that was announced before it.
+    pub(crate) fn take_unheard(&mut self) -> bool {
+        mem::take(&mut self.unheard)
     }
 
     pub(crate) fn violations(&self) -> &[Violation] {

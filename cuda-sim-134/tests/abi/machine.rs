@@ -1,6 +1,6 @@
 //! The Rust API: machines, processes and the means of steering them.
 
-use std::{ptr::null_mut, sync::atomic::Ordering};
+use std::{panic, ptr::null_mut, sync::atomic::Ordering};
 
 use cuda_sim_134::{Error, Pause, Process};
 
@@ -196,4 +196,98 @@ fn injecting_a_failure_into_a_misspelt_function_is_reported() {
     let rig = Rig::new();
     rig.simulator.fail_call("cuMemAloc", 0, 2);
     assert!(rig.only_violation("not-simulated").contains("cuMemAloc"));
+}
+
+#[test]
+fn any_call_can_be_failed_by_its_number() {
+    let rig = Rig::new();
+    rig.simulator.fail_any_call(2, 4321);
+    rig.allocate(1);
+    rig.free_memory();
+    assert_eq!(rig.simulator.failed_calls(), [""; 0]);
+    assert_eq!(code!(rig.cuCtxSynchronize_v2(null_mut())), CUresult(4321));
+    ok!(rig.cuCtxSynchronize());
+    assert_eq!(rig.simulator.failed_calls(), ["cuCtxSynchronize"]);
+}
+
+#[test]
+fn an_injected_sticky_code_sticks_and_stops_the_work() {
+    let rig = Rig::new();
+    let (word, address) = rig.pinned_word();
+    let pause = rig.simulator.pause();
+    rig.run(c"store", rig.stream, address, 1);
+    rig.simulator.fail_any_call(0, 700);
+    assert_eq!(code!(rig.cuMemAlloc(&mut 0, 1)), CUresult(700));
+    drop(pause);
+    assert_eq!(code!(rig.cuCtxSynchronize()), CUresult(700));
+    assert_eq!(word.load(Ordering::Acquire), 0);
+}
+
+#[test]
+fn a_killed_process_frees_its_gpu_memory_keeps_its_host_memory_and_leaks_nothing() {
+    let rig = Rig::new();
+    let (word, address) = rig.pinned_word();
+    rig.allocate(GIB);
+    rig.run(c"wait", rig.stream, address, 1);
+    std::thread::scope(|scope| {
+        let (api, context) = (&rig.api, rig.context.addr());
+        let waiter = scope.spawn(move || {
+            // SAFETY: the context is the rig's.
+            unsafe { api.cuCtxSynchronize_v2(std::ptr::without_provenance_mut(context)) }
+        });
+        while rig.simulator.calls_to("cuCtxSynchronize") == 0 {
+            std::thread::yield_now();
+        }
+        rig.process.kill();
+        assert!(waiter.join().unwrap().is_err());
+    });
+    rig.process.kill();
+    assert_eq!(
+        code!(rig.cuCtxSynchronize()),
+        CUresult::CUDA_ERROR_DEINITIALIZED
+    );
+    assert_eq!(word.fetch_add(1, Ordering::Relaxed), 0);
+
+    let next = Rig::join(&rig.simulator, 0);
+    assert_eq!(next.free_memory(), 184 * GIB);
+    drop(rig);
+    next.finish();
+}
+
+#[test]
+fn the_last_check_of_a_test_lists_what_is_wrong_with_the_seed() {
+    let rig = Rig::on(Machine::rubin().seed(41));
+    let report = || {
+        let check = panic::AssertUnwindSafe(|| rig.simulator.assert_clean());
+        let panic = panic::catch_unwind(check).unwrap_err();
+        *panic.downcast::<String>().unwrap()
+    };
+    let leaks = report();
+    assert!(leaks.starts_with("0 violation(s) and 2 leak(s) on rubin"));
+    assert!(leaks.contains("with seed 41"), "{leaks}");
+    assert!(leaks.contains("\n  leak: process 0: stream"), "{leaks}");
+
+    code!(rig.cuMemFree(256));
+    ok!(rig.cuDevicePrimaryCtxRelease(0));
+    let violations = report();
+    assert!(violations.starts_with("1 violation(s) and 0 leak(s)"));
+    assert!(violations.contains("\n  bad-free: cuMemFree"));
+}
+
+#[test]
+fn an_announced_violation_fails_the_next_synchronize_though_it_does_not_stick() {
+    let rig = Rig::new();
+    let event: CUevent = get!(rig.cuEventCreate(_, 0));
+    rig.simulator.announce_violations();
+    for kind in 0..3 {
+        let synchronize = || match kind {
+            0 => code!(rig.cuCtxSynchronize_v2(null_mut())),
+            1 => code!(rig.cuStreamSynchronize(rig.stream)),
+            _ => code!(rig.cuEventSynchronize(event)),
+        };
+        code!(rig.cuGraphCreate(&mut null_mut(), 0));
+        rig.allocate(1);
+        assert_eq!(synchronize(), CUresult::CUDA_ERROR_LAUNCH_FAILED);
+        assert_eq!(synchronize(), CUresult::CUDA_SUCCESS);
+    }
 }

@@ -30,6 +30,7 @@ mod split;
 mod stream;
 #[cfg(target_os = "linux")]
 mod system;
+mod teardown;
 mod transfers;
 mod unified;
 mod vmm;

@@ -166,8 +166,7 @@ impl Rig {
         let device = get!(self.cuCtxGetDevice(_));
         ok!(self.cuStreamDestroy(self.stream));
         ok!(self.cuDevicePrimaryCtxRelease(device));
-        assert_eq!(self.simulator.violations(), []);
-        assert_eq!(self.simulator.leaks(), [""; 0]);
+        self.simulator.assert_clean();
     }
 
     pub fn allocate(&self, size: usize) -> CUdeviceptr {
