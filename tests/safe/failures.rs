@@ -1,7 +1,7 @@
 //! When the fabric or the driver fails.
 
-use cuda_134::sim::{Machine, Simulator};
-use cuda_134::{Driver, Endpoint, ErrorKind, Operation, Peer, Result, Sum};
+use cuda_134::sim::Machine;
+use cuda_134::{Endpoint, ErrorKind, Operation, Result, Sum};
 
 use crate::rig::{self, assert_says, gb200};
 
@@ -171,108 +171,48 @@ fn codes_keep_their_number_and_say_whether_to_retry() {
 }
 
 #[test]
-fn a_download_whose_wait_fails_still_outlasts_its_copy() {
-    rig::pair(gb200(), |simulator, a, _| {
-        let stream = a.stream()?;
-        let data = stream.upload(&vec![9_u8; 4 << 20])?;
-        let mut values = vec![0; data.len()];
-        simulator.fail_call("cuStreamSynchronize", 1, 999);
-        assert_says(
-            stream.download_into(&data, &mut values),
-            &["cuStreamSynchronize"],
-        );
-        assert!(stream.is_idle()? && values.iter().all(|&value| value == 9));
+fn a_download_whose_wait_and_queries_fail_still_outlasts_its_copy() {
+    for failed_queries in [0, 1, 20] {
+        rig::pair(gb200(), |simulator, a, _| {
+            let stream = a.stream()?;
+            let data = stream.upload(&vec![9_u8; 4 << 20])?;
+            let mut values = vec![0; data.len()];
+            simulator.fail_call("cuStreamSynchronize", 1, 999);
+            (0..failed_queries).for_each(|_| simulator.fail_call("cuStreamQuery", 0, 999));
+            assert_says(
+                stream.download_into(&data, &mut values),
+                &["cuStreamSynchronize"],
+            );
+            assert_eq!(simulator.failed_calls().len(), 1 + failed_queries);
+            assert!(stream.is_idle()? && values.iter().all(|&value| value == 9));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_download_gives_up_at_once_on_a_context_that_has_faulted() {
+    rig::leaky(gb200(), |simulator, driver| {
+        let stream = driver.device(0)?.stream()?;
+        let data = stream.upload(&[9_u8; 4])?;
+        let queries = simulator.calls_to("cuStreamQuery");
+        simulator.fail_call("cuStreamSynchronize", 1, 719);
+        assert_says(stream.download(&data), &["719", "a kernel has faulted"]);
+        assert_eq!(simulator.calls_to("cuStreamQuery"), queries + 1);
         Ok(())
     });
 }
 
-fn whole_program(simulator: &Simulator, driver: &Driver) -> Result<()> {
-    let (a, b) = (driver.device(0)?, driver.device(1)?);
-    let endpoint = Endpoint::<u32>::new(&b, 40)?;
-    let other = Driver::on_simulator(simulator)?.device(0)?;
-    // SAFETY: no work is queued on the import.
-    unsafe { Peer::<u32>::import(&other, &endpoint.ticket()?) }?.close()?;
-    let (stream, owner) = (a.stream()?, b.stream()?);
-    let data = stream.upload(&[1; 40])?;
-    stream.put(&data, endpoint.connect(&a)?)?;
-    owner.wait_for(&stream)?;
-    assert_eq!(owner.download(endpoint.local())?, [1; 40]);
-    data.close()?;
-    stream.close()?;
-    endpoint.close()
-}
-
-/// Fails each call to `function` in turn, and gives how many failures came back and what leaked.
-fn fail_each_call(function: &str) -> (u64, Vec<String>) {
-    let calls = rig::leaky(gb200(), |simulator, driver| {
-        whole_program(simulator, &driver)
-    })
-    .calls_to(function);
-    assert_ne!(calls, 0, "{function} is never called");
-    let (mut errors, mut leaks) = (0, Vec::new());
-    for skip in 0..calls {
-        let simulator = rig::leaky(gb200(), |simulator, driver| {
-            simulator.fail_call(function, skip, 999);
-            errors += u64::from(whole_program(simulator, &driver).is_err());
-            Ok(())
-        });
-        leaks.extend(simulator.leaks());
-    }
-    (errors, leaks)
-}
-
 #[test]
-fn a_failure_half_way_through_building_leaks_nothing() {
-    for function in [
-        "cuDevicePrimaryCtxRetain",
-        "cuLibraryLoadData",
-        "cuFuncLoad",
-        "cuStreamCreate",
-        "cuEventCreate",
-        "cuMemHostAlloc",
-        "cuMemHostGetDevicePointer",
-        "cuMemPoolCreate",
-        "cuMemPoolSetAttribute",
-        "cuMemAllocFromPoolAsync",
-        "cuMemCreate",
-        "cuMemAddressReserve",
-        "cuMemMap",
-        "cuMemSetAccess",
-        "cuLogicalEndpointGetLimits",
-        "cuLogicalEndpointIdReserve",
-        "cuLogicalEndpointCreate",
-        "cuLogicalEndpointQuery",
-        "cuLogicalEndpointBindMem",
-        "cuLogicalEndpointExport",
-        "cuLogicalEndpointImport",
-        "cuMemsetD8Async",
-        "cuLaunchKernel",
-        "cuMemcpyAsync",
-        "cuStreamSynchronize",
-        "cuStreamWaitEvent",
-    ] {
-        let (errors, leaks) = fail_each_call(function);
-        assert!(
-            errors > 0 && leaks.is_empty(),
-            "{function}: {errors} errors, leaked {leaks:?}"
-        );
-    }
-}
-
-#[test]
-fn close_returns_a_failure_of_teardown_and_breaks_no_rule_after_it() {
-    for function in [
-        "cuLogicalEndpointUnbind",
-        "cuLogicalEndpointDestroy",
-        "cuLogicalEndpointIdRelease",
-        "cuMemUnmap",
-        "cuMemRelease",
-        "cuMemAddressFree",
-        "cuMemFreeAsync",
-        "cuStreamDestroy",
-    ] {
-        assert!(fail_each_call(function).0 > 0, "{function}");
-    }
+fn a_failed_pop_does_not_keep_a_green_context_from_other_threads() {
+    rig::pair(gb200(), |simulator, a, _| {
+        let domains = a.locality_domains()?;
+        let stream = domains[0].stream();
+        simulator.fail_call("cuCtxPopCurrent", 0, 999);
+        assert!(stream.is_idle()?);
+        assert_eq!(simulator.failed_calls(), ["cuCtxPopCurrent"]);
+        std::thread::scope(|scope| scope.spawn(|| stream.synchronize()).join().unwrap())
+    });
 }
 
 #[test]

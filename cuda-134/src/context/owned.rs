@@ -54,9 +54,8 @@ impl<H: Copy> Owned<H> {
         let Some(destroy) = self.destroy.take() else {
             return Ok(());
         };
-        // Most destructors need no current context, so a failure to enter is no reason to leak.
         let _gate = self.scope.gate().map(lock);
-        let _entered = self.scope.enter_gated();
+        let _entered = self.scope.enter_to_free();
         // SAFETY: `new`'s caller vouched for it, and `take` makes this the only time.
         Ok(unsafe { destroy(self.scope.cuda(), self.raw.0) }?)
     }

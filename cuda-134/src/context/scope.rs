@@ -123,11 +123,18 @@ impl Scope {
         self.push(None)
     }
 
+    /// As [`enter_gated`](Self::enter_gated), for a call that frees something and is made only once.
+    /// Unlike that call, a push is safe to repeat. And most such calls need no current context, so
+    /// even a second failure is no reason to leak.
+    pub(crate) fn enter_to_free(&self) -> Option<Entered<'_>> {
+        self.push(None).or_else(|_| self.push(None)).ok()
+    }
+
     fn push<'a>(&'a self, gate: Option<MutexGuard<'a, ()>>) -> Result<Entered<'a>> {
         // SAFETY: the context lives for as long as the guard borrows it, and a green one is locked.
         unsafe { self.cuda.cuCtxPushCurrent(self.raw.0) }?;
         Ok(Entered {
-            cuda: &self.cuda,
+            scope: self,
             _gate: gate,
             _thread: PhantomData,
         })
@@ -162,7 +169,7 @@ impl Drop for Scope {
 
 /// The entry points, with a context current on this thread.
 pub(crate) struct Entered<'a> {
-    cuda: &'a Cuda,
+    scope: &'a Scope,
     /// Released after the pop.
     _gate: Option<MutexGuard<'a, ()>>,
     _thread: PhantomData<*const ()>,
@@ -172,14 +179,23 @@ impl std::ops::Deref for Entered<'_> {
     type Target = Api;
 
     fn deref(&self) -> &Api {
-        self.cuda
+        &self.scope.cuda
     }
 }
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
-        let mut popped = ptr::null_mut();
-        // SAFETY: this thread pushed a context when the guard was made.
-        let _ = unsafe { self.cuda.cuCtxPopCurrent(&mut popped) };
+        let (cuda, mut found) = (self.scope.cuda(), ptr::null_mut());
+        // A green context that stayed current here could not be used by any other thread, so a
+        // failed pop is tried once more.
+        // SAFETY: this thread pushed a context when the guard was made, and pops only that one.
+        unsafe {
+            if cuda.cuCtxPopCurrent(&mut found).is_err()
+                && cuda.cuCtxGetCurrent(&mut found).is_ok()
+                && found == self.scope.raw.0
+            {
+                let _ = cuda.cuCtxPopCurrent(&mut found);
+            }
+        }
     }
 }

@@ -41,6 +41,26 @@ impl Code {
         )
     }
 
+    /// Whether it shows that the context runs nothing any more.
+    pub(crate) fn has_stopped_work(self) -> bool {
+        self.is_fault() || CUresult(self.0) == CUresult::CUDA_ERROR_DEINITIALIZED
+    }
+
+    fn is_fault(self) -> bool {
+        matches!(
+            CUresult(self.0),
+            CUresult::CUDA_ERROR_ASSERT
+                | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
+                | CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+                | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+                | CUresult::CUDA_ERROR_INVALID_PC
+                | CUresult::CUDA_ERROR_LAUNCH_FAILED
+                | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+                | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+                | CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE
+        )
+    }
+
     /// The end of a message: empty, or a semicolon and the likely remedy.
     pub(crate) fn remedy(self) -> &'static str {
         match CUresult(self.0) {
@@ -53,11 +73,7 @@ impl Code {
             CUresult::CUDA_ERROR_ILLEGAL_STATE => {
                 "; check that the fabric manager and the IMEX daemon are healthy"
             }
-            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
-            | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
-            | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
-            | CUresult::CUDA_ERROR_LAUNCH_FAILED
-            | CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE => {
+            _ if self.is_fault() => {
                 "; a kernel has faulted, and this process cannot use the GPU again"
             }
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {

@@ -190,8 +190,11 @@ impl Resource for Allocation {
             return Ok(());
         };
         self.heap.queue.enqueue([], |turn| {
+            let _entered = self.heap.queue.scope().enter_to_free();
             // SAFETY: it came from this stream, and `Tracked` frees only after the last use.
-            turn.call(|cuda, stream| unsafe { cuda.cuMemFreeAsync(address, stream) })
+            turn.call_without_context(|cuda, stream| unsafe {
+                cuda.cuMemFreeAsync(address, stream)
+            })
         })
     }
 }

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys_134::{Api, CUstream, CallError};
 
+use super::DEFAULT_DEADLINE;
 use super::checkpoints::{Checkpoints, is_ready};
 use super::status::{Status, StatusView};
 use super::tracked::Tracked;
 use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
 use crate::driver::{Backoff, Opaque, Timeline, lock, try_lock};
-use crate::error::Result;
+use crate::error::{Code, Result};
 
 /// It is dropped only when idle: a busy one is parked with the reaper.
 // Aligned so that two streams never write the same cache line.
@@ -137,12 +138,21 @@ impl Queue {
         Ok(idle)
     }
 
-    /// Waits for work that touches the caller's own memory, which cannot be leaked. If the wait
-    /// fails, this still returns only when the driver no longer calls the stream busy.
+    /// Waits for work that touches the caller's own memory, which cannot be leaked. A failed call
+    /// does not show that the work has stopped, so this goes on asking until the stream is idle or
+    /// its context is dead: by its code, or because every query fails for the default deadline.
     pub(crate) fn wait_out(&self) -> Result<()> {
         self.wait().inspect_err(|_| {
+            let mut since_answer = Backoff::start();
             let backoff = Backoff::start();
-            while matches!(self.is_idle(), Ok(false)) {
+            loop {
+                match self.is_idle() {
+                    Ok(true) => return,
+                    Ok(false) => since_answer = Backoff::start(),
+                    Err(error) if error.code().is_some_and(Code::has_stopped_work) => return,
+                    Err(_) if since_answer.waited() >= DEFAULT_DEADLINE => return,
+                    Err(_) => {}
+                }
                 backoff.pause();
             }
         })
@@ -231,7 +241,7 @@ impl Turn<'_> {
         self.call_without_context(calls)
     }
 
-    /// For a launch, which takes its context from the stream.
+    /// For a call that takes its context from the stream, such as a launch.
     #[inline]
     pub(crate) fn call_without_context(
         &self,

@@ -1,0 +1,152 @@
+//! Fails each driver call of a whole program in turn. Memory that cannot be torn down keeps its
+//! simulated process, so this has a binary of its own.
+
+mod programs;
+
+use std::collections::BTreeSet;
+
+use cuda_134::Error;
+use cuda_134::sim::{Machine, Simulator};
+
+/// `CUDA_ERROR_UNKNOWN`, which nothing retries or falls back from.
+const UNKNOWN: u32 = 999;
+
+/// What a run of a program came to. One that finds wrong data panics.
+#[derive(Default)]
+struct Outcome {
+    errors: Vec<Error>,
+    /// A team that spans processes could not be closed, and so has left its windows bound.
+    team_left_open: bool,
+}
+
+/// The calls that give something back, each with the kinds of object that its failure may leave. A
+/// failed call is not repeated, and what it would have made safe to free is kept too.
+const TEARDOWN: &[(&str, &[&str])] = &[
+    ("cuDevicePrimaryCtxRelease", &["context of"]),
+    ("cuEventDestroy", &["event"]),
+    ("cuGreenCtxDestroy", &["green context", "context of"]),
+    ("cuLibraryUnload", &["library"]),
+    (
+        "cuLogicalEndpointDestroy",
+        &[
+            "endpoint with",
+            "imported endpoint",
+            "reserved id",
+            "mapping",
+            "allocation handle",
+            "address reservation",
+            "context of",
+        ],
+    ),
+    ("cuLogicalEndpointIdRelease", &["reserved id"]),
+    ("cuLogicalEndpointUnbind", &[]),
+    ("cuMemAddressFree", &["address reservation"]),
+    ("cuMemFree", &["managed allocation"]),
+    ("cuMemFreeAsync", &["pool allocation"]),
+    ("cuMemFreeHost", &["pinned allocation"]),
+    ("cuMemPoolDestroy", &["pool"]),
+    ("cuMemRelease", &["allocation handle"]),
+    (
+        "cuMemUnmap",
+        &[
+            "mapping",
+            "allocation handle",
+            "address reservation",
+            "context of",
+        ],
+    ),
+    ("cuStreamDestroy", &["stream"]),
+];
+
+/// The other calls that a drop makes, or that only look for something to free. They have nobody to
+/// return an error to.
+const HOUSEKEEPING: &[&str] = &[
+    "cuCtxPopCurrent",
+    "cuCtxPushCurrent",
+    "cuEventCreate",
+    "cuEventQuery",
+    "cuEventRecord",
+    "cuStreamQuery",
+    "cuStreamSynchronize",
+];
+
+/// What is wrong with a run in which a call of `function` was failed.
+fn judge(simulator: &Simulator, function: &str, outcome: &Outcome) -> Option<String> {
+    if let Some(violation) = simulator.violations().first() {
+        return Some(violation.to_string());
+    }
+    let teardown = TEARDOWN.iter().find(|(name, _)| *name == function);
+    let mut errors = outcome.errors.iter();
+    let named = errors.any(|error| error.to_string().contains(function));
+    if !named && teardown.is_none() && !HOUSEKEEPING.contains(&function) {
+        return Some(format!("no error names it: {:?}", outcome.errors));
+    }
+    let kinds = teardown.map_or(&[][..], |(_, kinds)| kinds);
+    let mut leaks = simulator.leaks();
+    leaks.retain(|leak| !kinds.iter().any(|kind| leak.contains(&format!(": {kind}"))));
+    (!leaks.is_empty() && !outcome.team_left_open).then(|| format!("leaked {leaks:?}"))
+}
+
+/// Runs `program` with no failure, and then with each call failed. The program calls its second
+/// argument where the counting is to start. Gives the functions that were failed.
+fn sweep(
+    machine: Machine,
+    program: impl Fn(&Simulator, &dyn Fn()) -> Outcome,
+) -> BTreeSet<&'static str> {
+    let simulator = Simulator::new(&machine).unwrap();
+    let errors = program(&simulator, &|| {}).errors;
+    assert!(errors.is_empty(), "{errors:?}");
+    simulator.assert_clean();
+
+    let (mut functions, mut problems) = (BTreeSet::new(), Vec::new());
+    for skip in 0.. {
+        let simulator = Simulator::new(&machine).unwrap();
+        let outcome = program(&simulator, &|| simulator.fail_any_call(skip, UNKNOWN));
+        let [function] = simulator.failed_calls()[..] else {
+            println!("{skip} calls of {} functions", functions.len());
+            break;
+        };
+        functions.insert(function);
+        let problem = judge(&simulator, function, &outcome);
+        problems.extend(problem.map(|problem| format!("call {skip}, {function}: {problem}")));
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+    functions
+}
+
+#[track_caller]
+fn assert_covers(functions: &BTreeSet<&str>, expected: &[&str]) {
+    for function in expected {
+        assert!(functions.contains(function), "{function} was never failed");
+    }
+}
+
+#[test]
+fn one_thread_with_the_fabric() {
+    let functions = sweep(Machine::gb200().gpus(2), programs::one_thread);
+    assert_covers(
+        &functions,
+        &[
+            "cuDevSmResourceSplit",
+            "cuLogicalEndpointImport",
+            "cuLogicalEndpointAddDevice",
+            "cuMemGetLocationInfo",
+        ],
+    );
+}
+
+#[test]
+fn a_team_of_processes_with_the_fabric() {
+    let functions = sweep(Machine::gb200().gpus(2), programs::team);
+    assert_covers(
+        &functions,
+        &["cuLogicalEndpointImport", "cuLogicalEndpointAddDevice"],
+    );
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "descriptors need Linux")]
+fn a_team_of_processes_with_mapped_memory() {
+    let functions = sweep(Machine::gh200().gpus(2), programs::team);
+    assert_covers(&functions, &["cuMemImportFromShareableHandle"]);
+}
