@@ -1,5 +1,6 @@
 //! NVIDIA's toolkits, fetched as pinned wheels and cached under `target/`.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,8 +64,13 @@ impl Release {
     }
 }
 
-/// Unpacks `wheels` into a folder of the cache, unless it exists, and returns their common root.
+/// Unpacks NVIDIA's `wheels`, and returns their common root.
 fn install(what: &str, folder: &str, wheels: &[String]) -> Result<PathBuf> {
+    Ok(unpack(what, folder, wheels)?.join("nvidia/cu13"))
+}
+
+/// Unpacks `wheels` into a folder of the cache, unless it exists, and returns that folder.
+pub fn unpack(what: &str, folder: &str, wheels: &[impl AsRef<OsStr>]) -> Result<PathBuf> {
     let dir = shell::work_dir("toolkits")?.join(folder);
     fill_once(&dir, |staging| {
         println!("fetching {what}");
@@ -78,7 +84,7 @@ fn install(what: &str, folder: &str, wheels: &[String]) -> Result<PathBuf> {
         .map(drop)
     })
     .with_context(|| format!("cannot fetch {what}, which takes Python and pip"))?;
-    Ok(dir.join("nvidia/cu13"))
+    Ok(dir)
 }
 
 /// Creates `dir` with `fill` unless it exists. The folder gets its name only once it is complete,

@@ -88,7 +88,7 @@ pub fn real() -> Result<String> {
 
 /// Selecting the whole workspace gives each dependency the features that `cargo test --workspace`
 /// gives it, so the simulator is not compiled again.
-fn build() -> Result<()> {
+pub fn build() -> Result<()> {
     let mut command = shell::cargo("build");
     command.args(["--workspace", "--lib"]);
     for name in EXAMPLES {
@@ -104,11 +104,21 @@ fn example(name: &str, library: &Path) -> Command {
     command
 }
 
-/// The simulator's library lists violations on standard error, so that must stay empty.
+/// What the safe layer keeps of a driver that it has loaded, for the life of the process.
+const KEPT: &[&str] = &["context of", "library", "pinned", "pool 0x", "stream"];
+
+/// The simulator's library lists violations and leaks on standard error, so that must have nothing
+/// but what is [`KEPT`].
 fn runs_cleanly(command: &mut Command, phrases: &[&str]) -> Result<()> {
     let (code, output, errors) = outcome(command)?;
+    let is_kept = |line: &str| {
+        line.strip_prefix("cuda-sim-134: leak: process 0: ")
+            .is_some_and(|object| KEPT.iter().any(|kind| object.starts_with(kind)))
+    };
     ensure!(
-        code == Some(0) && errors.is_empty() && phrases.iter().all(|text| output.contains(text)),
+        code == Some(0)
+            && errors.lines().all(is_kept)
+            && phrases.iter().all(|text| output.contains(text)),
         "{command:?} should succeed and say {phrases:?}; it gave {code:?}:\n{output}{errors}"
     );
     Ok(())
@@ -125,7 +135,7 @@ fn fails_saying(command: &mut Command, phrases: &[&str]) -> Result<()> {
 }
 
 /// The exit code, standard output and standard error.
-fn outcome(command: &mut Command) -> Result<(Option<i32>, String, String)> {
+pub fn outcome(command: &mut Command) -> Result<(Option<i32>, String, String)> {
     let output = command
         .output()
         .with_context(|| format!("cannot start {command:?}"))?;

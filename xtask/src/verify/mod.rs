@@ -5,6 +5,7 @@ mod assemble;
 mod device_header;
 mod libraries;
 mod platforms;
+mod python;
 
 use anyhow::{Result, bail, ensure};
 
@@ -30,6 +31,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("wrappers", assemble::wrappers),
     ("nvrtc", || device_header::under_nvrtc(&CUDA_13_4.fetch()?)),
     ("sim-driver", libraries::simulated),
+    ("python", python::client),
+    ("python-lint", python::lint),
     ("real-drivers", libraries::real),
     ("rust-1.90", platforms::oldest_rust),
     ("windows", platforms::windows),
