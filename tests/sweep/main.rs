@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use cuda_134::Error;
 use cuda_134::sim::{Machine, Simulator};
+use cuda_sys_134::FUNCTIONS;
 
 /// `CUDA_ERROR_UNKNOWN`, which nothing retries or falls back from.
 const UNKNOWN: u32 = 999;
@@ -87,29 +88,36 @@ fn judge(simulator: &Simulator, function: &str, outcome: &Outcome) -> Option<Str
     (!leaks.is_empty() && !outcome.team_left_open).then(|| format!("leaked {leaks:?}"))
 }
 
-/// Runs `program` with no failure, and then with each call failed. The program calls its second
-/// argument where the counting is to start. Gives the functions that were failed.
-fn sweep(
-    machine: Machine,
-    program: impl Fn(&Simulator, &dyn Fn()) -> Outcome,
-) -> BTreeSet<&'static str> {
-    let simulator = Simulator::new(&machine).unwrap();
-    let errors = program(&simulator, &|| {}).errors;
+/// Runs `program` with no failure, and gives the functions that it calls.
+fn functions_of(machine: &Machine, program: fn(&Simulator) -> Outcome) -> BTreeSet<&'static str> {
+    let simulator = Simulator::new(machine).unwrap();
+    let errors = program(&simulator).errors;
     assert!(errors.is_empty(), "{errors:?}");
     simulator.assert_clean();
+    let names = FUNCTIONS.iter().map(|function| function.base_name);
+    names.filter(|name| simulator.calls_to(name) > 0).collect()
+}
 
-    let (mut functions, mut problems) = (BTreeSet::new(), Vec::new());
-    for skip in 0.. {
-        let simulator = Simulator::new(&machine).unwrap();
-        let outcome = program(&simulator, &|| simulator.fail_any_call(skip, UNKNOWN));
-        let [function] = simulator.failed_calls()[..] else {
-            println!("{skip} calls of {} functions", functions.len());
-            break;
-        };
-        functions.insert(function);
-        let problem = judge(&simulator, function, &outcome);
-        problems.extend(problem.map(|problem| format!("call {skip}, {function}: {problem}")));
+/// Runs `program` with each of its calls failed, but for the look-ups, and gives their functions.
+/// Calls are counted by function, since the ranks of a team interleave differently in each run.
+fn sweep(machine: Machine, program: fn(&Simulator) -> Outcome) -> BTreeSet<&'static str> {
+    let mut functions = functions_of(&machine, program);
+    functions.remove("cuGetProcAddress");
+    let (mut runs, mut problems) = (0, Vec::new());
+    for function in &functions {
+        for skip in 0.. {
+            let simulator = Simulator::new(&machine).unwrap();
+            simulator.fail_call(function, skip, UNKNOWN);
+            let outcome = program(&simulator);
+            if simulator.failed_calls().is_empty() {
+                break;
+            }
+            runs += 1;
+            let problem = judge(&simulator, function, &outcome);
+            problems.extend(problem.map(|problem| format!("{function} {skip}: {problem}")));
+        }
     }
+    println!("{runs} calls of {} functions", functions.len());
     assert!(problems.is_empty(), "{}", problems.join("\n"));
     functions
 }
@@ -124,6 +132,8 @@ fn assert_covers(functions: &BTreeSet<&str>, expected: &[&str]) {
 #[test]
 fn one_thread_with_the_fabric() {
     let functions = sweep(Machine::gb200().gpus(2), programs::one_thread);
+    let teardown: Vec<_> = TEARDOWN.iter().map(|(name, _)| *name).collect();
+    assert_covers(&functions, &teardown);
     assert_covers(
         &functions,
         &[
@@ -133,6 +143,25 @@ fn one_thread_with_the_fabric() {
             "cuMemGetLocationInfo",
         ],
     );
+}
+
+#[test]
+fn a_function_that_cannot_be_looked_up_breaks_no_rule() {
+    let machine = Machine::gb200().gpus(2);
+    let (used, mut errors) = (functions_of(&machine, programs::one_thread), 0);
+    // The loader asks for the version's function, and then for each in order.
+    for (skip, function) in (1..).zip(FUNCTIONS) {
+        if used.contains(function.base_name) {
+            let simulator = Simulator::new(&machine).unwrap();
+            simulator.fail_call("cuGetProcAddress", skip, UNKNOWN);
+            for error in programs::one_thread(&simulator).errors {
+                assert!(error.to_string().contains(function.name), "{error}");
+                errors += 1;
+            }
+            assert_eq!(simulator.violations(), [], "{}", function.name);
+        }
+    }
+    assert!(errors > used.len() / 2);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use cuda_134::sim::Simulator;
 use cuda_134::{
-    Device, Driver, Endpoint, LaunchConfig, Multicast, Peer, Result, Sum, Team, Threads, Transport,
+    Bootstrap, Device, Driver, Endpoint, LaunchConfig, Multicast, Peer, Result, Sum, Team, Threads,
+    Transport,
 };
 
 use crate::Outcome;
@@ -16,17 +17,12 @@ const TOUCH: &str = include_str!("../../examples/kernels/touch.ptx");
 /// Long, so that a loaded machine changes no result.
 const PATIENT: Duration = Duration::from_secs(300);
 
-fn drivers(simulator: &Simulator) -> [Driver; 2] {
-    [(); 2].map(|()| Driver::on_simulator(simulator).unwrap())
-}
-
 /// Domains, endpoints on both transports, an import, multicast, a kernel and residency.
-pub fn one_thread(simulator: &Simulator, start: &dyn Fn()) -> Outcome {
-    let [driver, importer] = drivers(simulator);
-    start();
+pub fn one_thread(simulator: &Simulator) -> Outcome {
     let run = || {
+        let driver = Driver::on_simulator(simulator)?;
         let (a, b) = (driver.device(0)?, driver.device(1)?);
-        transfers(&a, &b, &importer)?;
+        transfers(&a, &b, &Driver::on_simulator(simulator)?)?;
         multicast(&a, &b)?;
         residency(&a)
     };
@@ -103,18 +99,14 @@ impl Vote {
 }
 
 /// Two processes make a team, exchange through a window and by multicast, and close it.
-pub fn team(simulator: &Simulator, start: &dyn Fn()) -> Outcome {
+pub fn team(simulator: &Simulator) -> Outcome {
     let vote = &Vote {
         barrier: Barrier::new(2),
         failed: AtomicBool::new(false),
     };
-    let ranks = drivers(simulator).into_iter().zip(Threads::group(2));
-    start();
     let outcomes: Vec<_> = thread::scope(|scope| {
-        let spawn = |(index, (driver, bootstrap))| {
-            scope.spawn(move || rank(&driver, index, bootstrap, vote))
-        };
-        let threads: Vec<_> = ranks.enumerate().map(spawn).collect();
+        let spawn = |bootstrap| scope.spawn(move || rank(simulator, bootstrap, vote));
+        let threads: Vec<_> = Threads::group(2).into_iter().map(spawn).collect();
         let join = |thread: thread::ScopedJoinHandle<_>| thread.join().unwrap();
         threads.into_iter().map(join).collect()
     });
@@ -124,10 +116,11 @@ pub fn team(simulator: &Simulator, start: &dyn Fn()) -> Outcome {
     }
 }
 
-fn rank(driver: &Driver, index: usize, bootstrap: Threads, vote: &Vote) -> Outcome {
+fn rank(simulator: &Simulator, bootstrap: Threads, vote: &Vote) -> Outcome {
     let mut outcome = Outcome::default();
-    let join = |device| Team::with_deadline(&device, bootstrap, PATIENT);
-    match driver.device(index).and_then(join) {
+    let device = Driver::on_simulator(simulator).and_then(|driver| driver.device(bootstrap.rank()));
+    // A rank with no device drops its bootstrap, which tells the other.
+    match device.and_then(move |device| Team::with_deadline(&device, bootstrap, PATIENT)) {
         Err(error) => outcome.errors.push(error),
         Ok(team) => {
             exchange(&team, vote, &mut outcome);
