@@ -151,7 +151,8 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     }
 
     let impossible = |field| Err(TicketFault::Field { field });
-    let Some(clique) = Membership::from_bytes(clique) else {
+    let Some(clique) = Membership::from_bytes(clique).filter(|read| read.to_bytes() == clique)
+    else {
         return impossible("clique");
     };
     if kind != UNICAST {
@@ -163,14 +164,19 @@ fn decode(bytes: &[u8]) -> Result<Ticket, TicketFault> {
     if !layout.fits() {
         return impossible("size");
     }
+    let handle = |flag: u8, bytes: [u8; 64], field| match flags & flag {
+        0 if bytes == [0; 64] => Ok(None),
+        0 => Err(TicketFault::Field { field }),
+        _ => Ok(Some(bytes)),
+    };
     Ok(Ticket {
         layout,
         counted: flags & COUNTED != 0,
         owner,
         clique,
         bound: flags & BOUND != 0,
-        endpoint: (flags & HAS_ENDPOINT != 0).then_some(endpoint),
-        memory: (flags & HAS_MEMORY != 0).then_some(memory),
+        endpoint: handle(HAS_ENDPOINT, endpoint, "endpoint handle")?,
+        memory: handle(HAS_MEMORY, memory, "memory handle")?,
     })
 }
 
@@ -250,17 +256,20 @@ mod tests {
 
     #[test]
     fn an_intact_ticket_with_an_impossible_field_is_refused() {
-        for (index, field) in [
-            (8, "kind"),
-            (9, "set of flags"),
-            (10, "clique"),
-            (11, "set of flags"),
-            (15, "size"),
-            (23, "size"),
-            (31, "size"),
+        for (index, value, field) in [
+            (8, 0xff, "kind"),
+            (9, 0xff, "set of flags"),
+            (9, HAS_MEMORY, "endpoint handle"),
+            (9, HAS_ENDPOINT, "memory handle"),
+            (10, 0xff, "clique"),
+            (10, 0, "clique"),
+            (11, 0xff, "set of flags"),
+            (15, 0xff, "size"),
+            (23, 0xff, "size"),
+            (31, 0xff, "size"),
         ] {
             let mut bytes = ticket().to_bytes();
-            bytes[index] = 0xff;
+            bytes[index] = value;
             let checksum = crc32fast::hash(&bytes[..204]);
             bytes[204..].copy_from_slice(&checksum.to_le_bytes());
             assert_eq!(decode(&bytes), Err(TicketFault::Field { field }));
