@@ -2,7 +2,9 @@
 //!
 //! Operands are named as in the PTX ISA: `d` is the result, and `a`, `b` and `c` are the sources.
 
-use super::math::{Comparison, Conversion, FloatMode, FloatOp, IntegerOp, Pull, Reduction};
+use super::math::{
+    ByteConversion, Comparison, Conversion, FloatMode, FloatOp, IntegerOp, Pull, Reduction,
+};
 use super::types::Type;
 
 /// The shared address of a block's first variable. As on a GPU, address 0 is not the block's.
@@ -153,6 +155,14 @@ pub(super) enum Op {
         carry_in: Register,
         carry_out: Register,
     },
+    /// One step of a long multiplication. The last source is the carry.
+    MultiplyCarry {
+        high: bool,
+        ty: Type,
+        d: Register,
+        sources: [Register; 4],
+        carry_out: Register,
+    },
     Float {
         op: FloatOp,
         mode: FloatMode,
@@ -174,6 +184,22 @@ pub(super) enum Op {
         a: Register,
         b: Register,
         c: Predicate,
+    },
+    /// `set`, which gives `truth` or 0.
+    Set {
+        comparison: Comparison,
+        logic: Logic,
+        truth: u32,
+        d: Register,
+        a: Register,
+        b: Register,
+        c: Predicate,
+    },
+    ConvertBytes {
+        conversion: ByteConversion,
+        d: Register,
+        a: Register,
+        b: Register,
     },
     Convert {
         conversion: Conversion,
@@ -214,6 +240,16 @@ pub(super) enum Logic {
     And,
     Or,
     Xor,
+}
+
+impl Logic {
+    pub(super) fn combine(self, outcomes: [bool; 2], other: bool) -> [bool; 2] {
+        outcomes.map(|outcome| match self {
+            Self::And => outcome & other,
+            Self::Or => outcome | other,
+            Self::Xor => outcome ^ other,
+        })
+    }
 }
 
 /// An instruction that reaches past the thread's registers, or can fault.

@@ -4,10 +4,11 @@ use super::Decoder;
 use super::float::ROUNDINGS;
 use super::memory::SPACES;
 use super::operands::Role;
+use super::packed::BYTE_PAIRS;
 use crate::ptx::instruction::{BlockOp, Op, Register};
 use crate::ptx::math::{Conversion, Rounding};
 use crate::ptx::parse::{Meaning, Operand, Parsed, Scalar};
-use crate::ptx::types::{Kind, Type};
+use crate::ptx::types::{Format, Kind, Type};
 
 const INTEGRAL_ROUNDINGS: &[(&str, Rounding)] = &[
     ("rni", Rounding::NearestEven),
@@ -135,6 +136,13 @@ impl Decoder<'_, '_, '_> {
     }
 
     pub(super) fn cvt(&mut self) -> Parsed<Op> {
+        if self.flag("pack") {
+            return self.cvt_pack();
+        }
+        let is_bytes = |name: &&str| BYTE_PAIRS.iter().any(|entry| entry.0 == *name);
+        if let Some(position) = self.qualifiers.iter().position(is_bytes) {
+            return self.cvt_bytes(position);
+        }
         let to = self.ty("u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 f32 f64 f16x2 bf16x2")?;
         let is_pair = matches!(to.kind, Kind::Pair(_));
         let from = self.ty(if is_pair {
@@ -154,13 +162,21 @@ impl Decoder<'_, '_, '_> {
             }
             (_, Some(_)) => (Some(self.choose(ROUNDINGS)?), false),
         };
+        let may_clamp = from.format() == Some(Format::F32)
+            && matches!(to.format(), Some(Format::F16 | Format::Bf16))
+            && matches!(rounding, Some(Rounding::NearestEven | Rounding::TowardZero));
+        let relu = may_clamp && self.flag("relu");
+        let finite = may_clamp && self.flag("satfinite");
+        let is_plain = !relu && !finite;
         let conversion = Conversion {
             to,
             from,
             rounding: rounding.unwrap_or(Rounding::NearestEven),
             integral,
-            flush: self.flag("ftz"),
-            saturate: self.flag("sat"),
+            flush: is_plain && self.flag("ftz"),
+            saturate: is_plain && self.flag("sat"),
+            relu,
+            finite,
         };
         let d = self.register(to, Role::WideResult)?;
         let a = self.register(from, Role::WideSource)?;

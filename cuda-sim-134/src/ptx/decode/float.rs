@@ -1,8 +1,8 @@
-//! Floating-point arithmetic, and comparisons of every type.
+//! Floating-point arithmetic.
 
 use super::{Decoder, unsupported};
-use crate::ptx::instruction::{Logic, Op, Predicate, Register};
-use crate::ptx::math::{Comparison, FloatMode, FloatOp, Rounding};
+use crate::ptx::instruction::{Op, Register};
+use crate::ptx::math::{Choice, Class, FloatMode, FloatOp, Rounding};
 use crate::ptx::parse::Parsed;
 use crate::ptx::types::{Format, Kind, Type};
 
@@ -15,32 +15,13 @@ pub(super) const ROUNDINGS: &[(&str, Rounding)] = &[
     ("rp", Rounding::Up),
 ];
 
-const LESS: u8 = Comparison::LESS;
-const EQUAL: u8 = Comparison::EQUAL;
-const GREATER: u8 = Comparison::GREATER;
-const UNORDERED: u8 = Comparison::UNORDERED;
-const EQUALITIES: &[(&str, u8)] = &[("eq", EQUAL), ("ne", LESS | GREATER)];
-const ORDERS: &[(&str, u8)] = &[
-    ("lt", LESS),
-    ("le", LESS | EQUAL),
-    ("gt", GREATER),
-    ("ge", GREATER | EQUAL),
-];
-const UNSIGNED_ORDERS: &[(&str, u8)] = &[
-    ("lo", LESS),
-    ("ls", LESS | EQUAL),
-    ("hi", GREATER),
-    ("hs", GREATER | EQUAL),
-];
-const FLOAT_ORDERS: &[(&str, u8)] = &[
-    ("equ", UNORDERED | EQUAL),
-    ("neu", UNORDERED | LESS | GREATER),
-    ("ltu", UNORDERED | LESS),
-    ("leu", UNORDERED | LESS | EQUAL),
-    ("gtu", UNORDERED | GREATER),
-    ("geu", UNORDERED | GREATER | EQUAL),
-    ("num", LESS | EQUAL | GREATER),
-    ("nan", UNORDERED),
+const CLASSES: &[(&str, Class)] = &[
+    ("finite", Class::Finite),
+    ("infinite", Class::Infinite),
+    ("number", Class::Number),
+    ("notanumber", Class::NotANumber),
+    ("normal", Class::Normal),
+    ("subnormal", Class::Subnormal),
 ];
 
 impl Decoder<'_, '_, '_> {
@@ -55,20 +36,19 @@ impl Decoder<'_, '_, '_> {
             "rcp" => (FloatOp::Reciprocal, 1, "f32 f64"),
             "sqrt" => (FloatOp::SquareRoot, 1, "f32 f64"),
             "rsqrt" => (FloatOp::ReciprocalSquareRoot, 1, "f32 f64"),
-            "min" => (
-                FloatOp::Min {
-                    keeps_nan: self.flag("NaN"),
-                },
-                2,
-                FLOATS,
-            ),
-            "max" => (
-                FloatOp::Max {
-                    keeps_nan: self.flag("NaN"),
-                },
-                2,
-                FLOATS,
-            ),
+            "min" | "max" => {
+                let choice = self.choice(opcode == "max")?;
+                match choice {
+                    Choice { of_three: true, .. } => (FloatOp::Choose(choice), 3, "f32"),
+                    Choice {
+                        keeps_nan: false,
+                        absolute: false,
+                        ..
+                    } => (FloatOp::Choose(choice), 2, FLOATS),
+                    _ => (FloatOp::Choose(choice), 2, "f16 f16x2 bf16 bf16x2 f32"),
+                }
+            }
+            "testp" => (FloatOp::Test(self.choose(CLASSES)?), 1, "f32 f64"),
             "abs" => (FloatOp::Abs, 1, FLOATS),
             "neg" => (FloatOp::Negate, 1, FLOATS),
             "copysign" => (FloatOp::CopySign, 2, "f32 f64"),
@@ -79,9 +59,26 @@ impl Decoder<'_, '_, '_> {
             "tanh" => (FloatOp::Tanh, 1, "f16 f16x2 bf16 bf16x2 f32"),
             _ => return unsupported(),
         };
-        let ty = self.ty(types)?;
+        let ty = if matches!(opcode, "add" | "sub" | "mul" | "fma") && self.flag("f32x2") {
+            self.needs("`.f32x2`", (8, 6), 100)?;
+            Type::new(Kind::Pair(Format::F32), 64)
+        } else {
+            self.ty(types)?
+        };
+        let is_approximate = self.qualifiers.contains(&"approx");
         let mode = self.float_mode(op, ty)?;
-        let d = self.result(ty)?;
+        let is_coarse = mode.format == Format::F64 && mode.flush;
+        let op = match op {
+            FloatOp::Divide if is_approximate => FloatOp::FastDivide,
+            FloatOp::Reciprocal if is_coarse => FloatOp::CoarseReciprocal,
+            FloatOp::ReciprocalSquareRoot if is_coarse => FloatOp::CoarseReciprocalSquareRoot,
+            _ => op,
+        };
+        let d = self.result(if opcode == "testp" {
+            Type::PREDICATE
+        } else {
+            ty
+        })?;
         let mut sources = [Register::ZERO; 3];
         for source in &mut sources[..arity] {
             *source = self.source(ty)?;
@@ -94,6 +91,22 @@ impl Decoder<'_, '_, '_> {
         })
     }
 
+    fn choice(&mut self, greatest: bool) -> Parsed<Choice> {
+        let of_three = self.operands.len() == 4;
+        let absolute = self.flag("abs");
+        if of_three {
+            self.needs("a third source", (8, 8), 100)?;
+        } else if absolute {
+            self.require("xorsign")?;
+        }
+        Ok(Choice {
+            greatest,
+            keeps_nan: self.flag("NaN"),
+            of_three,
+            absolute,
+        })
+    }
+
     fn float_mode(&mut self, op: FloatOp, ty: Type) -> Parsed<FloatMode> {
         use FloatOp::{
             Add, Cosine, Divide, Exp2, Log2, Multiply, MultiplyAdd, Reciprocal,
@@ -102,15 +115,16 @@ impl Decoder<'_, '_, '_> {
         let Some(format) = ty.format() else {
             return unsupported();
         };
-        let roundings = if format == Format::F32 {
+        let roundings = if matches!(format, Format::F32 | Format::F64) {
             ROUNDINGS
         } else {
             &ROUNDINGS[..1]
         };
         // An approximation is given its exact result, which is within every stated error.
         let is_approximate = match op {
-            Divide => self.any_of(&["approx", "full"]).is_some(),
-            Reciprocal | SquareRoot => self.flag("approx"),
+            Divide if format == Format::F32 => self.any_of(&["approx", "full"]).is_some(),
+            SquareRoot if format == Format::F32 => self.flag("approx"),
+            Reciprocal => self.flag("approx"),
             ReciprocalSquareRoot | Sine | Cosine | Log2 | Exp2 | Tanh => {
                 self.require("approx")?;
                 true
@@ -125,52 +139,19 @@ impl Decoder<'_, '_, '_> {
             _ => None,
         };
         let has_modes = matches!(format, Format::F16 | Format::F32);
+        let is_half = matches!(format, Format::F16 | Format::Bf16);
+        let relu = is_half && op == MultiplyAdd && self.flag("relu");
         Ok(FloatMode {
             format,
             paired: matches!(ty.kind, Kind::Pair(_)),
             rounding: rounding.unwrap_or(Rounding::NearestEven),
             flush: (has_modes || is_approximate) && self.flag("ftz"),
+            relu,
             saturate: has_modes
+                && !relu
+                && ty.bits < 64
                 && matches!(op, Add | Subtract | Multiply | MultiplyAdd)
                 && self.flag("sat"),
-        })
-    }
-
-    pub(super) fn setp(&mut self) -> Parsed<Op> {
-        let ty = self.ty("b16 b32 b64 u16 u32 u64 s16 s32 s64 f16 bf16 f32 f64")?;
-        let relations = match ty.kind {
-            Kind::Bits => EQUALITIES.to_vec(),
-            Kind::Signed => [EQUALITIES, ORDERS].concat(),
-            Kind::Unsigned => [EQUALITIES, ORDERS, UNSIGNED_ORDERS].concat(),
-            _ => [EQUALITIES, ORDERS, FLOAT_ORDERS].concat(),
-        };
-        let comparison = Comparison {
-            ty,
-            accepts: self.choose(&relations)?,
-            flush: matches!(ty.format(), Some(Format::F16 | Format::F32)) && self.flag("ftz"),
-        };
-        let logic = self.lookup(&[("and", Logic::And), ("or", Logic::Or), ("xor", Logic::Xor)]);
-        let d = self.result_and_predicate(Type::PREDICATE)?;
-        let (a, b) = (self.source(ty)?, self.source(ty)?);
-        let (logic, c) = match logic {
-            Some(logic) => (logic, self.predicate()?),
-            None if d[1] == Register::SINK => {
-                return Ok(Op::Compare {
-                    comparison,
-                    d: d[0],
-                    a,
-                    b,
-                });
-            }
-            None => (Logic::And, Predicate::TRUE),
-        };
-        Ok(Op::CompareAndCombine {
-            comparison,
-            logic,
-            d,
-            a,
-            b,
-            c,
         })
     }
 }

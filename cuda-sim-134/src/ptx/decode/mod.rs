@@ -3,6 +3,7 @@
 //! Each decoder takes the qualifiers that it understands out of a set. One that is left over is
 //! an error, so none is ever ignored by accident.
 
+mod compare;
 mod control;
 mod convert;
 mod fence;
@@ -11,6 +12,7 @@ mod integer;
 mod mbarrier;
 mod memory;
 mod operands;
+mod packed;
 mod transfer;
 
 use std::collections::VecDeque;
@@ -95,6 +97,8 @@ impl<'a> Decoder<'a, '_, '_> {
             "cvta" => return self.cvta(),
             "isspacep" => return self.isspacep(),
             "setp" => return self.setp(),
+            "set" => return self.set(),
+            "slct" => return self.slct(),
             "selp" => return self.selp(),
             "bra" => return self.bra(),
             "activemask" => return self.activemask(),
@@ -121,7 +125,7 @@ impl<'a> Decoder<'a, '_, '_> {
                 self.flag("uni");
                 BlockOp::Exit
             }
-            _ if is_float => return self.float(opcode),
+            _ if is_float || self.qualifiers.contains(&"f32x2") => return self.float(opcode),
             _ => return self.integer(opcode),
         };
         Ok(Op::Block(block_op))

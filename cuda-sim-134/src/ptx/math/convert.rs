@@ -1,7 +1,7 @@
 //! The conversions of `cvt`.
 
 use super::Rounding;
-use super::float::saturate;
+use super::float::{relu, saturate};
 use crate::ptx::types::{Format, Type};
 
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +14,9 @@ pub(in crate::ptx) struct Conversion {
     /// Whether `f32` subnormals, in or out, become zero.
     pub(in crate::ptx) flush: bool,
     pub(in crate::ptx) saturate: bool,
+    pub(in crate::ptx) relu: bool,
+    /// Whether a float result stops at the largest finite value.
+    pub(in crate::ptx) finite: bool,
 }
 
 impl Conversion {
@@ -58,10 +61,14 @@ impl Conversion {
     fn write_float(self, format: Format, value: f64) -> u64 {
         let value = if self.saturate {
             saturate(value)
+        } else if self.relu {
+            relu(value)
         } else {
             value
         };
-        self.flushed(format, format.narrow(value, self.rounding))
+        let bits = format.narrow(value, self.rounding);
+        let steps_back = self.finite && bits & !format.sign_bit() == format.infinity();
+        self.flushed(format, bits - u64::from(steps_back))
     }
 
     fn write_integer(self, value: f64) -> u64 {

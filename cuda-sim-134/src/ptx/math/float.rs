@@ -1,8 +1,8 @@
 //! Floating-point instructions. In general each is computed in `f64` and rounded once to its
 //! format.
 
-use super::Rounding;
-use crate::ptx::types::{Format, Type};
+use super::{Rounding, double};
+use crate::ptx::types::Format;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::ptx) enum FloatOp {
@@ -11,11 +11,15 @@ pub(in crate::ptx) enum FloatOp {
     Multiply,
     MultiplyAdd,
     Divide,
+    /// `div.approx`, to which a divisor above 2¹²⁶ is infinite.
+    FastDivide,
     Reciprocal,
     SquareRoot,
     ReciprocalSquareRoot,
-    Min { keeps_nan: bool },
-    Max { keeps_nan: bool },
+    CoarseReciprocal,
+    CoarseReciprocalSquareRoot,
+    Choose(Choice),
+    Test(Class),
     Abs,
     Negate,
     CopySign,
@@ -26,15 +30,37 @@ pub(in crate::ptx) enum FloatOp {
     Tanh,
 }
 
+/// `min` or `max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::ptx) struct Choice {
+    pub(in crate::ptx) greatest: bool,
+    pub(in crate::ptx) keeps_nan: bool,
+    pub(in crate::ptx) of_three: bool,
+    /// Whether it is of the magnitudes. Of two, the result then has the sign of their product.
+    pub(in crate::ptx) absolute: bool,
+}
+
+/// What `testp` asks of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::ptx) enum Class {
+    Finite,
+    Infinite,
+    Number,
+    NotANumber,
+    /// Zero counts as normal.
+    Normal,
+    Subnormal,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(in crate::ptx) struct FloatMode {
     pub(in crate::ptx) format: Format,
     /// Whether each operand holds two values.
     pub(in crate::ptx) paired: bool,
-    /// Always to nearest for `f64`.
     pub(in crate::ptx) rounding: Rounding,
     pub(in crate::ptx) flush: bool,
     pub(in crate::ptx) saturate: bool,
+    pub(in crate::ptx) relu: bool,
 }
 
 impl FloatOp {
@@ -48,7 +74,7 @@ impl FloatOp {
     #[inline]
     fn plain_single(self, mode: FloatMode, sources: [u64; 3]) -> Option<u64> {
         let is_plain = mode.rounding == Rounding::NearestEven && !mode.flush && !mode.saturate;
-        if mode.format != Format::F32 || !is_plain {
+        if mode.format != Format::F32 || mode.paired || !is_plain {
             return None;
         }
         let single = |index: usize| f32::from_bits(sources[index] as u32);
@@ -67,12 +93,18 @@ impl FloatOp {
     }
 
     fn in_any_mode(self, mode: FloatMode, sources: [u64; 3]) -> u64 {
-        let half = |shift: u32| {
-            let result = self.scalar(mode, sources.map(|source| source >> shift));
-            Type::B16.truncate(result) << shift
-        };
+        if mode.format == Format::F64
+            && mode.rounding != Rounding::NearestEven
+            && let Some(result) = double::directed(self, mode.rounding, sources)
+        {
+            return result;
+        }
         if mode.paired {
-            half(0) | half(16)
+            let half = |shift: u32| {
+                let result = self.scalar(mode, sources.map(|source| source >> shift));
+                (result & (2 * mode.format.sign_bit() - 1)) << shift
+            };
+            half(0) | half(mode.format.sign_bit().ilog2() + 1)
         } else {
             self.scalar(mode, sources)
         }
@@ -84,30 +116,41 @@ impl FloatOp {
         let flush = |bits| if mode.flush { format.flush(bits) } else { bits };
         let (first, second) = (flush(sources[0]), flush(sources[1]));
         let (a, b) = (format.widen(first), format.widen(second));
+        let c = || format.widen(flush(sources[2]));
         let sign = format.sign_bit();
         let is_double = format == Format::F64;
         let value = match self {
             Self::Abs => return first & !sign,
             Self::Negate => return first ^ sign,
             Self::CopySign => return (first & sign) | (second & !sign),
+            Self::Test(class) => return class.has(format, first).into(),
             Self::Add if is_double => a + b,
             Self::Subtract if is_double => a - b,
-            Self::MultiplyAdd if is_double => a.mul_add(b, f64::from_bits(sources[2])),
+            Self::MultiplyAdd if is_double => a.mul_add(b, c()),
             Self::Add => sum_for_narrowing(a, b, mode.rounding),
             Self::Subtract => sum_for_narrowing(a, -b, mode.rounding),
             // The product of two narrow values is exact.
-            Self::MultiplyAdd => {
-                sum_for_narrowing(a * b, format.widen(flush(sources[2])), mode.rounding)
-            }
+            Self::MultiplyAdd => sum_for_narrowing(a * b, c(), mode.rounding),
             Self::Multiply => a * b,
+            Self::FastDivide if b.abs() > 1.0 / f64::from(f32::MIN_POSITIVE) => {
+                a / (b * f64::INFINITY)
+            }
             // An inexact quotient or root is never so near a narrow value that two roundings differ
             // from one.
-            Self::Divide => a / b,
+            Self::Divide | Self::FastDivide => a / b,
             Self::Reciprocal => a.recip(),
             Self::SquareRoot => a.sqrt(),
             Self::ReciprocalSquareRoot => a.sqrt().recip(),
-            Self::Min { keeps_nan } => choose(a, b, a.total_cmp(&b).is_le(), keeps_nan),
-            Self::Max { keeps_nan } => choose(a, b, a.total_cmp(&b).is_ge(), keeps_nan),
+            Self::CoarseReciprocal => double::coarse(f64::recip, first),
+            Self::CoarseReciprocalSquareRoot => double::coarse(|a| a.sqrt().recip(), first),
+            Self::Choose(choice) if choice.of_three => choice.between(choice.between(a, b), c()),
+            Self::Choose(choice) if choice.absolute => {
+                let negative = (first ^ second) & sign != 0;
+                choice
+                    .between(a, b)
+                    .copysign(if negative { -1.0 } else { 1.0 })
+            }
+            Self::Choose(choice) => choice.between(a, b),
             Self::Sine => a.sin(),
             Self::Cosine => a.cos(),
             Self::Log2 => a.log2(),
@@ -116,6 +159,8 @@ impl FloatOp {
         };
         let value = if mode.saturate {
             saturate(value)
+        } else if mode.relu {
+            relu(value)
         } else {
             value
         };
@@ -128,12 +173,38 @@ pub(super) fn saturate(value: f64) -> f64 {
     if value > 0.0 { value.min(1.0) } else { 0.0 }
 }
 
-fn choose(a: f64, b: f64, prefers_a: bool, keeps_nan: bool) -> f64 {
-    let takes_a = match (a.is_nan(), b.is_nan()) {
-        (false, false) => prefers_a,
-        (a_is_nan, _) => a_is_nan == keeps_nan,
-    };
-    if takes_a { a } else { b }
+/// Turns a negative number into 0, and keeps NaN.
+pub(super) fn relu(value: f64) -> f64 {
+    if value <= 0.0 { 0.0 } else { value }
+}
+
+impl Choice {
+    fn between(self, a: f64, b: f64) -> f64 {
+        let (a, b) = if self.absolute {
+            (a.abs(), b.abs())
+        } else {
+            (a, b)
+        };
+        let takes_a = match (a.is_nan(), b.is_nan()) {
+            (false, false) => a.total_cmp(&b).is_ge() == self.greatest,
+            (a_is_nan, _) => a_is_nan == self.keeps_nan,
+        };
+        if takes_a { a } else { b }
+    }
+}
+
+impl Class {
+    fn has(self, format: Format, bits: u64) -> bool {
+        let (value, is_subnormal) = (format.widen(bits), format.is_subnormal(bits));
+        match self {
+            Self::Finite => value.is_finite(),
+            Self::Infinite => value.is_infinite(),
+            Self::Number => !value.is_nan(),
+            Self::NotANumber => value.is_nan(),
+            Self::Normal => value.is_finite() && !is_subnormal,
+            Self::Subnormal => is_subnormal,
+        }
+    }
 }
 
 /// `a + b` with its last bit set if it is inexact, so that narrowing it rounds as the exact sum

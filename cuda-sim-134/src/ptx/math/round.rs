@@ -75,6 +75,14 @@ impl Format {
         self.sign_bit() - 1
     }
 
+    pub(in crate::ptx) fn one(self) -> u64 {
+        (self.infinity() >> 1) & self.infinity()
+    }
+
+    pub(super) fn is_subnormal(self, bits: u64) -> bool {
+        bits & self.infinity() == 0 && bits & (self.sign_bit() - 1) != 0
+    }
+
     /// Turns a subnormal into the zero of its sign.
     #[inline]
     pub(super) fn flush(self, bits: u64) -> u64 {

@@ -1,6 +1,7 @@
 //! The inner loop: instructions that need only one thread's registers.
 
-use crate::ptx::instruction::{BlockOp, Logic, Op, Program, Register, Space};
+use crate::ptx::instruction::{BlockOp, Op, Program, Register, Space};
+use crate::ptx::math::{add_with_carry, multiply_with_carry};
 use crate::ptx::types::Type;
 
 /// Runs from `*next` until `*steps` are used up, or until an instruction needs the block.
@@ -73,11 +74,10 @@ pub(super) fn run<'p>(
                 carry_in,
                 carry_out,
             } => {
-                let a = i128::from(ty.truncate(get(a)));
-                let b = i128::from(ty.truncate(get(b))) + i128::from(get(carry_in) & 1);
-                let exact = if subtract { a - b } else { a + b };
-                slots[carry_out.index()] = (exact >> ty.bits) as u64;
-                (d, exact as u64)
+                let b = if subtract { !get(b) } else { get(b) };
+                let (sum, carry) = add_with_carry(ty, [get(a), b, get(carry_in)]);
+                slots[carry_out.index()] = carry;
+                (d, sum)
             }
             Op::CompareAndCombine {
                 comparison,
@@ -87,15 +87,39 @@ pub(super) fn run<'p>(
                 b,
                 c,
             } => {
-                let (outcome, c) = (comparison.holds(get(a), get(b)), c.holds(slots));
-                let combine = |outcome: bool| match logic {
-                    Logic::And => outcome & c,
-                    Logic::Or => outcome | c,
-                    Logic::Xor => outcome ^ c,
-                };
-                slots[d[1].index()] = combine(!outcome).into();
-                (d[0], combine(outcome).into())
+                let outcomes = logic.combine(comparison.outcomes(get(a), get(b)), c.holds(slots));
+                slots[d[1].index()] = outcomes[1].into();
+                (d[0], outcomes[0].into())
             }
+            Op::Set {
+                comparison,
+                logic,
+                truth,
+                d,
+                a,
+                b,
+                c,
+            } => {
+                let outcomes = logic.combine(comparison.outcomes(get(a), get(b)), c.holds(slots));
+                (d, comparison.value(outcomes, truth))
+            }
+            Op::MultiplyCarry {
+                high,
+                ty,
+                d,
+                sources,
+                carry_out,
+            } => {
+                let (sum, carry) = multiply_with_carry(ty, high, sources.map(get));
+                slots[carry_out.index()] = carry;
+                (d, sum)
+            }
+            Op::ConvertBytes {
+                conversion,
+                d,
+                a,
+                b,
+            } => (d, conversion.apply(get(a), get(b))),
             Op::Pack { d, ref parts } => {
                 let from_top = parts.registers().iter().rev();
                 let append = |whole: u64, &part| {

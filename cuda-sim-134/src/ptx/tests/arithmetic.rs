@@ -8,7 +8,7 @@ use super::fixture::{Case, FakeBus};
 /// Checks `instruction` on many inputs. It may use the sources `a`, `b` and `c` and writes `d`,
 /// each with a width, as in `add.u32 d32, a32, b32`. `expected` gives `d`.
 #[track_caller]
-fn agrees(instruction: &str, expected: impl Fn(u64, u64, u64) -> u64) {
+pub(super) fn agrees(instruction: &str, expected: impl Fn(u64, u64, u64) -> u64) {
     const THREADS: usize = 256;
     let bits = ["d16", "d32", "d64"]
         .into_iter()
@@ -73,15 +73,15 @@ fn input(rng: &mut Rng) -> u64 {
     }
 }
 
-fn single(bits: u64) -> f32 {
+pub(super) fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
 }
 
-fn double(bits: u64) -> f64 {
+pub(super) fn double(bits: u64) -> f64 {
     f64::from_bits(bits)
 }
 
-fn half(bits: u64) -> f32 {
+pub(super) fn half(bits: u64) -> f32 {
     f16::from_bits(bits as u16).into()
 }
 
@@ -113,7 +113,7 @@ fn of_brain(value: f32) -> u64 {
     }
 }
 
-fn flushed(value: f32) -> f32 {
+pub(super) fn flushed(value: f32) -> f32 {
     if value.is_subnormal() {
         0.0_f32.copysign(value)
     } else {
@@ -210,6 +210,18 @@ fn carries_join_words_into_longer_integers() {
     };
     agrees(&long("add"), |a, b, _| a.wrapping_add(b));
     agrees(&long("sub"), |a, b, _| a.wrapping_sub(b));
+    agrees(
+        "mov.b64 {%r1, %r2}, c64; mad.lo.cc.u32 %r3, a32, b32, %r1; madc.hi.s32 %r4, a32, b32, %r2;
+        mov.b64 d64, {%r3, %r4}",
+        |a, b, c| c.wrapping_add_signed(i64::from(a as i32) * i64::from(b as i32)),
+    );
+}
+
+#[test]
+fn a_subtraction_that_does_not_borrow_sets_the_carry() {
+    agrees("sub.cc.u32 %r1, a32, b32; addc.u32 d32, 0, 0", |a, b, _| {
+        (a as u32 >= b as u32).into()
+    });
 }
 
 #[test]

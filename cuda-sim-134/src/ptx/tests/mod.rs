@@ -4,6 +4,7 @@ mod arithmetic;
 mod bulk;
 mod fabric;
 mod fixture;
+mod intrinsics;
 mod mbarrier;
 mod memory;
 mod parsing;
