@@ -1,6 +1,7 @@
 //! `cargo xtask verify`: the checks that need NVIDIA's toolkit and libraries, or another Rust.
 
 mod abi;
+mod arithmetic;
 mod assemble;
 mod device_header;
 mod libraries;
@@ -33,6 +34,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("sim-driver", libraries::simulated),
     ("python", python::client),
     ("python-lint", python::lint),
+    ("arithmetic", arithmetic::against_the_host),
     ("real-drivers", libraries::real),
     ("rust-1.90", platforms::oldest_rust),
     ("windows", platforms::windows),
