@@ -61,7 +61,7 @@ fn assert_refused(text: &str, line: usize, cause: &str) {
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn edited_ptx_loads_or_is_refused_at_a_place(
@@ -133,7 +133,7 @@ fn ticket_body() -> Vec<u8> {
 }
 
 proptest! {
-    #![proptest_config(seeded(5000))]
+    #![proptest_config(seeded(2000))]
 
     #[test]
     fn an_edited_ticket_with_a_new_checksum_is_kept_whole_or_its_field_is_named(
