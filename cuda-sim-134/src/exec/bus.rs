@@ -4,6 +4,7 @@ use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use cuda_sys_134::CUresult;
 
+use super::shadow::{Finder, Shadow};
 use crate::{
     model::{
         Model,
@@ -13,7 +14,7 @@ use crate::{
         rule::{self, Failure},
         storage::{Frame, PAGE},
     },
-    ptx::{Access, Bus, Fault, FaultKind, LinkError, Place},
+    ptx::{Access, Bus, Fault, FaultKind, History, LinkError, Place, Start},
 };
 
 const ENTRY_BITS: u32 = 8;
@@ -48,6 +49,8 @@ struct HostEntry {
 pub(super) struct GpuBus<'a> {
     model: &'a mut Model,
     who: Accessor,
+    start: &'a Start,
+    finder: Finder<'a>,
     started: Instant,
     fail_next_transfer: &'a mut bool,
     entries: [Entry; 1 << ENTRY_BITS],
@@ -99,6 +102,7 @@ impl<'a> GpuBus<'a> {
     pub(super) fn new(
         model: &'a mut Model,
         who: Accessor,
+        (shadow, start): (&'a mut Shadow, &'a Start),
         started: Instant,
         fail_next_transfer: &'a mut bool,
     ) -> Self {
@@ -114,6 +118,8 @@ impl<'a> GpuBus<'a> {
         Self {
             model,
             who,
+            start,
+            finder: Finder::new(shadow),
             started,
             fail_next_transfer,
             entries: [empty; _],
@@ -348,6 +354,21 @@ impl Bus for GpuBus<'_> {
             change(0, bytes);
             Ok(())
         })
+    }
+
+    fn histories(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.fan_out(request(place, len, Need::Read), |bus, request| {
+            bus.finder.visit(bus.model, bus.who, request, &mut *visit)
+        })
+    }
+
+    fn start(&self) -> Start {
+        self.start.clone()
     }
 
     fn link_error(&mut self) -> Option<LinkError> {

@@ -155,6 +155,7 @@ impl<'a> Call<'a> {
                 }
                 Step::Polled => {}
                 Step::Waiting => {
+                    self.world.note_stall();
                     self.engine.changed.wait_for(&mut self.world, nap);
                     nap = LONGEST_NAP.min(2 * nap);
                 }

@@ -1,11 +1,13 @@
 //! Streams, events and libraries, and the scheduler that runs their work against the model.
 
 mod bus;
+mod deadlock;
 mod engine;
 pub(crate) mod faults;
 mod green;
 pub(crate) mod library;
 mod scheduler;
+mod shadow;
 pub(crate) mod stream;
 pub(crate) mod transfer;
 
@@ -22,6 +24,7 @@ pub(crate) use self::engine::{Call, Engine, Executor};
 use self::{
     faults::Faults,
     library::{Function, Library, LibraryKernel},
+    shadow::Shadow,
     stream::{Event, Queue, Stream},
 };
 use crate::{
@@ -51,6 +54,9 @@ pub(crate) struct World {
     sequence: u64,
     slices: u64,
     started: Instant,
+    shadow: Shadow,
+    /// Since when the host has waited for kernels that only poll.
+    stalled_since: Option<Instant>,
 
     /// The calls made, by base name.
     pub(crate) calls: BTreeMap<&'static str, u64>,
@@ -80,6 +86,8 @@ impl World {
             sequence: 0,
             slices: 0,
             started: Instant::now(),
+            shadow: Shadow::default(),
+            stalled_since: None,
             calls: BTreeMap::new(),
             faults: Faults::default(),
             fail_next_transfer: false,

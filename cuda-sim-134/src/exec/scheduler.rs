@@ -11,11 +11,16 @@ use super::{
     World,
     bus::GpuBus,
     internal_error,
+    shadow::Finder,
     stream::{Operation, Queue, Work},
 };
 use crate::{
-    model::{access::Accessor, log::Violation, table::Handle},
-    ptx::{Fault, FaultKind, Progress},
+    model::{
+        access::{Accessor, Need, Request},
+        log::Violation,
+        table::Handle,
+    },
+    ptx::{Copier, End, Fault, FaultKind, Progress, Start},
 };
 
 /// Beside busy streams, a polling kernel gets another look after this many slices.
@@ -110,6 +115,7 @@ impl World {
         let step = if queue.polling {
             Step::Polled
         } else {
+            self.stalled_since = None;
             Step::Advanced
         };
         if !queue.operations.is_empty() {
@@ -121,32 +127,88 @@ impl World {
         step
     }
 
-    fn run(&mut self, context: Handle, operation: &mut Operation) -> Result<Progress, Fault> {
-        operation.started = true;
-        let (process, gpu) = (
-            self.model.contexts[context].process,
-            self.model.contexts[context].gpu,
-        );
-        let who = Accessor {
-            process,
-            gpu,
+    pub(super) fn accessor(&self, context: Handle, operation: &Operation) -> Accessor {
+        let context = &self.model.contexts[context];
+        Accessor {
+            process: context.process,
+            gpu: context.gpu,
             sequence: operation.sequence,
-            copying: false,
+            copying: matches!(operation.work, Work::Transfer(_)),
             kernel: matches!(operation.work, Work::Launch(_)),
             ahead: false,
-        };
+        }
+    }
+
+    pub(super) fn bus<'a>(&'a mut self, who: Accessor, start: &'a Start) -> GpuBus<'a> {
+        GpuBus::new(
+            &mut self.model,
+            who,
+            (&mut self.shadow, start),
+            self.started,
+            &mut self.fail_next_transfer,
+        )
+    }
+
+    /// Checks and records the accesses of a copy or a fill, all at once, when it has finished.
+    fn order_copy(
+        &mut self,
+        who: Accessor,
+        start: &Start,
+        requests: [Option<Request>; 2],
+    ) -> Result<End, Fault> {
+        let (mut copier, mut finder) = (Copier::new(start), Finder::new(&mut self.shadow));
+        for request in requests.into_iter().flatten() {
+            finder.visit(
+                &mut self.model,
+                who,
+                request,
+                |history, range| match request.need {
+                    Need::Read => copier.read(history, &range),
+                    _ => copier.write(history, range),
+                },
+            )?;
+        }
+        Ok(copier.end())
+    }
+
+    fn finish(&mut self, end: &End) {
+        let running = self
+            .queues
+            .values()
+            .filter_map(|queue| queue.front().start.as_ref());
+        self.shadow
+            .end(end, self.model.machine.implicit_proxy_fences, running);
+    }
+
+    fn run(&mut self, context: Handle, operation: &mut Operation) -> Result<Progress, Fault> {
+        operation.started = true;
+        let who = self.accessor(context, operation);
+        let process = who.process;
+        let start = &mut operation.start;
         match &mut operation.work {
             Work::Launch(launch) => {
-                let mut bus = GpuBus::new(
-                    &mut self.model,
-                    who,
-                    self.started,
-                    &mut self.fail_next_transfer,
-                );
-                return launch.grid().run(&mut bus);
+                let start = start.get_or_insert_with(|| self.shadow.past.start(who.gpu));
+                let progress = launch.grid().run(&mut self.bus(who, start))?;
+                if progress != Progress::Done {
+                    return Ok(progress);
+                }
+                self.finish(&launch.grid().end());
             }
-            Work::Transfer(transfer) => return Ok(transfer.advance(&mut self.model, who)?),
-            Work::Fill(fill) => fill.run(&mut self.model, who)?,
+            Work::Transfer(transfer) => {
+                let start = start.get_or_insert_with(|| self.shadow.past.start(who.gpu));
+                let progress = transfer.advance(&mut self.model, who)?;
+                if progress != Progress::Done {
+                    return Ok(progress);
+                }
+                let end = self.order_copy(who, start, transfer.requests())?;
+                self.finish(&end);
+            }
+            Work::Fill(fill) => {
+                fill.run(&mut self.model, who)?;
+                let start = self.shadow.past.start(who.gpu);
+                let end = self.order_copy(who, &start, [None, Some(fill.target)])?;
+                self.finish(&end);
+            }
             Work::Prefetch(batch) => {
                 self.model.rng.shuffle(batch);
                 for (range, target) in batch {
@@ -164,7 +226,7 @@ impl World {
         Ok(Progress::Done)
     }
 
-    fn fault(&mut self, context: Handle, fault: &Fault) {
+    pub(super) fn fault(&mut self, context: Handle, fault: &Fault) {
         if fault.kind != FaultKind::Trap {
             let state = &self.model.contexts[context];
             let detail = format!("GPU {} in {}: {}", state.gpu, state.process, fault.detail);

@@ -12,6 +12,7 @@ use cuda_sys_134::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult};
 use super::{
     Call, World,
     library::KernelLaunch,
+    scheduler::Step,
     transfer::{Fill, Transfer},
 };
 use crate::model::{
@@ -21,6 +22,7 @@ use crate::model::{
     table::Handle,
     unified::Unified,
 };
+use crate::ptx::Start;
 
 /// How a stream is ordered against the others of its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +108,8 @@ pub(super) struct Operation {
     pub(super) sequence: u64,
     pub(super) work: Work,
     pub(super) started: bool,
+    /// What it knew when it started, if it uses memory.
+    pub(super) start: Option<Start>,
 }
 
 /// The unfinished work of a stream. It is never empty.
@@ -138,6 +142,7 @@ impl World {
             sequence: self.sequence,
             work,
             started: false,
+            start: None,
         });
         self.sequence += 1;
     }
@@ -338,8 +343,9 @@ impl Call<'_> {
 
     /// Some queries run a slice, so that a polling loop does not just contend for the lock.
     fn not_ready(&mut self, stream: Stream) -> Outcome {
-        if self.world.model.rng.bool() {
-            self.world.step(Some(stream.id));
+        if self.world.model.rng.bool() && matches!(self.world.step(Some(stream.id)), Step::Waiting)
+        {
+            self.world.note_stall();
         }
         Err(Failure::Status(CUresult::CUDA_ERROR_NOT_READY))
     }

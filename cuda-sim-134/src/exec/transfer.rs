@@ -66,6 +66,17 @@ pub(crate) enum Route {
 }
 
 impl Route {
+    /// The read and the write of a copy of `len` bytes, but for an end in pageable memory.
+    fn requests(&self, len: u64) -> [Option<Request>; 2] {
+        let (from, to) = match *self {
+            Self::Between { from, to } => (Some(from), Some(to)),
+            Self::Upload { to, .. } | Self::Staged { to, .. } => (None, Some(to)),
+            Self::Download { from, .. } => (Some(from), None),
+        };
+        [(from, Need::Read), (to, Need::Write)]
+            .map(|(start, need)| start.map(|start| Request::global(start, len, need)))
+    }
+
     /// Lets the caller have the source of an upload back at once.
     pub(crate) fn staged(self) -> Self {
         match self {
@@ -95,11 +106,11 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
+    pub(super) fn requests(&self) -> [Option<Request>; 2] {
+        self.route.requests(self.len)
+    }
+
     pub(super) fn advance(&mut self, model: &mut Model, who: Accessor) -> Outcome<Progress> {
-        let who = Accessor {
-            copying: true,
-            ..who
-        };
         let count = PIECE.min(self.len - self.done);
         let offset = if self.backwards {
             self.len - self.done - count
@@ -131,7 +142,7 @@ impl Transfer {
 }
 
 pub(crate) struct Fill {
-    target: Request,
+    pub(super) target: Request,
     word: u32,
 }
 
@@ -168,15 +179,8 @@ impl Call<'_> {
     }
 
     pub(crate) fn check_route(&mut self, stream: Stream, route: &Route, len: u64) -> Outcome {
-        let (from, to) = match *route {
-            Route::Between { from, to } => (Some(from), Some(to)),
-            Route::Upload { to, .. } | Route::Staged { to, .. } => (None, Some(to)),
-            Route::Download { from, .. } => (Some(from), None),
-        };
-        for (start, need) in [(from, Need::Read), (to, Need::Write)] {
-            if let Some(start) = start {
-                self.check_ahead(stream, Request::global(start, len, need), true)?;
-            }
+        for request in route.requests(len).into_iter().flatten() {
+            self.check_ahead(stream, request, true)?;
         }
         if let Route::Between { from, to } = *route {
             ensure_apart(from, to, len)?;

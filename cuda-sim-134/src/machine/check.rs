@@ -7,8 +7,8 @@ use crate::error::Error;
 
 impl Machine {
     /// The machine that `CUDA_SIM_134_MACHINE`, `CUDA_SIM_134_GPUS`, `CUDA_SIM_134_DRIVER`,
-    /// `CUDA_SIM_134_SEED` and `CUDA_SIM_134_IMPLICIT_SYNC` describe. One that is unset or empty
-    /// keeps its default.
+    /// `CUDA_SIM_134_SEED`, `CUDA_SIM_134_IMPLICIT_SYNC` and `CUDA_SIM_134_IMPLICIT_PROXY_FENCES`
+    /// describe. One that is unset or empty keeps its default.
     ///
     /// # Errors
     ///
@@ -29,9 +29,16 @@ impl Machine {
         if let Some(seed) = variable(&lookup, "CUDA_SIM_134_SEED", SEEDS, |_| true)? {
             machine.seed = seed;
         }
-        let name = "CUDA_SIM_134_IMPLICIT_SYNC";
-        if let Some(flag) = variable(&lookup, name, "0 or 1", |flag: &u8| *flag <= 1)? {
-            machine.implicit_sync = flag == 1;
+        for (name, setting) in [
+            ("CUDA_SIM_134_IMPLICIT_SYNC", &mut machine.implicit_sync),
+            (
+                "CUDA_SIM_134_IMPLICIT_PROXY_FENCES",
+                &mut machine.implicit_proxy_fences,
+            ),
+        ] {
+            if let Some(flag) = variable(&lookup, name, "0 or 1", |flag: &u8| *flag <= 1)? {
+                *setting = flag == 1;
+            }
         }
         Ok(machine)
     }
@@ -182,13 +189,15 @@ mod tests {
                 ("GPUS", "2"),
                 ("DRIVER", "13000"),
                 ("SEED", "7"),
-                ("IMPLICIT_SYNC", "1")
+                ("IMPLICIT_SYNC", "1"),
+                ("IMPLICIT_PROXY_FENCES", "0")
             ]),
             Ok(Machine::gh200()
                 .gpus(2)
                 .driver(13000)
                 .seed(7)
-                .implicit_sync(true))
+                .implicit_sync(true)
+                .implicit_proxy_fences(false))
         );
     }
 

@@ -7,6 +7,7 @@ use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
     str::FromStr,
+    time::Duration,
 };
 
 use cuda_sys_134::Version;
@@ -90,6 +91,8 @@ pub struct Machine {
     pub(crate) concurrent_kernels: bool,
     pub(crate) strict_context: bool,
     pub(crate) implicit_sync: bool,
+    pub(crate) implicit_proxy_fences: bool,
+    pub(crate) deadlock_after: Duration,
     pub(crate) split_error: u32,
     pub(crate) foreign_events_on_green_streams: bool,
     pub(crate) green_destroy_waits: bool,
@@ -162,6 +165,8 @@ impl Machine {
             concurrent_kernels: true,
             strict_context: true,
             implicit_sync: false,
+            implicit_proxy_fences: true,
+            deadlock_after: Duration::from_secs(5),
             split_error: 915,
             foreign_events_on_green_streams: false,
             green_destroy_waits: false,
@@ -303,6 +308,12 @@ impl Machine {
         /// Whether the calls that may synchronise do so: frees, kernel loads, library unloads, the
         /// last release of a context, and copies of pageable memory. Off by default.
         implicit_sync: bool;
+        /// Whether the end of a kernel or a copy stands in for the fabric's proxy fences. NVIDIA
+        /// does not say, and its sample relies on it. On by default.
+        implicit_proxy_fences: bool;
+        /// How long the host may wait for kernels that only poll, and have no deadline, before that
+        /// is a deadlock. The default is 5 s.
+        deadlock_after: Duration;
         /// The code for a split that names no domain, or more SMs than the domain has: 1, or by
         /// default 915.
         split_error: u32;

@@ -26,7 +26,7 @@ impl fmt::Display for Home {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BlockId(Handle);
 
 pub(crate) struct Block {

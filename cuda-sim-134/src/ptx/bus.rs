@@ -1,5 +1,9 @@
 //! What a running grid can reach outside its own registers, local and shared memory.
 
+use std::ops::Range;
+
+use super::{History, Start};
+
 /// The start of a range of memory, as an instruction names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -98,6 +102,17 @@ pub(crate) trait Bus {
         len: usize,
         change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault>;
+
+    /// Shows `visit` the history of each part of a range, and where the part is in it.
+    fn histories(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
+    ) -> Result<(), Fault>;
+
+    /// What the grid knew of earlier work when it started.
+    fn start(&self) -> Start;
 
     /// Asked once for each fabric operation, when it is issued.
     fn link_error(&mut self) -> Option<LinkError>;

@@ -1,13 +1,15 @@
 //! The PTX parser and interpreter. It knows no machine: all else is behind [`Bus`].
 //!
 //! `parse` reads the text, and hands each statement to `decode`, which checks it and gives an
-//! `instruction`. `run` executes those, with the arithmetic of `math`.
+//! `instruction`. `run` executes those, with the arithmetic of `math`, and `order` checks
+//! their fences.
 
 mod bus;
 mod decode;
 mod instruction;
 mod math;
 mod module;
+mod order;
 mod parse;
 mod run;
 mod types;
@@ -17,4 +19,5 @@ mod tests;
 
 pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place};
 pub(crate) use module::{Kernel, Module, Param, ParseError, Target};
+pub(crate) use order::{Copier, End, History, Past, Start};
 pub(crate) use run::{Grid, Launch, Progress};

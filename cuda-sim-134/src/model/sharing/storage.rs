@@ -108,6 +108,17 @@ impl SharedStorage {
         self.address
     }
 
+    /// The same for every mapping of these bytes, and for no others.
+    pub(crate) fn identity(&self) -> [u64; 4] {
+        let [name, _] = self.address.segment.encode();
+        [
+            name,
+            self.address.offset,
+            self.address.size,
+            self.address.seed,
+        ]
+    }
+
     pub(super) fn is_abandoned(&self) -> bool {
         self.window.segment().is_abandoned()
     }

@@ -40,6 +40,7 @@ impl Block {
         let warp = thread / WARP_SIZE;
         let terms = self.terms(thread, instruction);
         self.check_terms(terms, warp)?;
+        self.ordering.arrive(warp, terms.id);
         let mut barrier = self.named_barriers[terms.id];
         barrier.terms = terms;
         barrier.arrived |= 1 << warp;
@@ -129,6 +130,10 @@ impl Block {
             return;
         }
         let barrier = mem::take(barrier);
+        let waits =
+            |warp: &usize| self.warps[*warp].barrier == id && self.warps[*warp].at_barrier != 0;
+        self.ordering
+            .open(id, set_bits(barrier.arrived).filter(waits));
         for warp in set_bits(barrier.arrived) {
             // A warp that only arrived may be waiting at another barrier by now.
             if self.warps[warp].barrier != id {

@@ -12,6 +12,7 @@ use super::barrier::NamedBarriers;
 use super::compute;
 use super::grid::{Setup, coordinates};
 use super::mbarrier::Mbarriers;
+use super::ordering::Ordering;
 use super::registers::Registers;
 use super::rule::Rule;
 use super::shared::Shared;
@@ -21,7 +22,8 @@ use super::transfer::Transfers;
 use super::warp::Warp;
 use super::{WARP_SIZE, any_bit, set_bits};
 use crate::ptx::instruction::Program;
-use crate::ptx::{Bus, Fault};
+use crate::ptx::order::Site;
+use crate::ptx::{Bus, Fault, Start};
 
 /// How often every wait of a block may time out, with nothing else happening, before it is a
 /// deadlock. A loop that gives up sooner is left to do so.
@@ -53,7 +55,7 @@ pub(super) enum Step {
     Stop,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Block {
     pub(super) setup: Arc<Setup>,
     position: [u32; 3],
@@ -67,6 +69,7 @@ pub(super) struct Block {
     pub(super) named_barriers: NamedBarriers,
     pub(super) mbarriers: Mbarriers,
     pub(super) transfers: Transfers,
+    pub(super) ordering: Ordering,
     pub(super) runnable: ThreadSet,
     resting: ThreadSet,
     /// Whether lanes are picked one by one, and so drift apart without bound. Otherwise each lane
@@ -87,6 +90,7 @@ impl Block {
     pub(super) fn new(
         setup: Arc<Setup>,
         position: [u32; 3],
+        start: &Start,
         mut rng: Rng,
         spare: Option<Self>,
     ) -> Self {
@@ -103,7 +107,12 @@ impl Block {
         for (index, warp) in warps.iter().enumerate() {
             runnable.insert_lanes(index, warp.live);
         }
+        let site = Site {
+            gpu: start.gpu,
+            block: Some((Arc::clone(&setup.name), position)),
+        };
         Self {
+            ordering: Ordering::new(site, warps.len(), start),
             position,
             registers,
             shared,
@@ -134,16 +143,20 @@ impl Block {
         bus: &mut dyn Bus,
         fuel: &mut i64,
     ) -> Result<Turn, Fault> {
-        self.schedule(program, bus, fuel).map_err(|mut fault| {
-            let [x, y, z] = self.position;
-            fault.detail = format!(
-                "{} (kernel {}, block {x},{y},{z}, {})",
-                fault.detail,
-                self.setup.kernel.name(),
-                self.describe(self.blame)
-            );
-            fault
-        })
+        self.schedule(program, bus, fuel)
+            .map_err(|fault| self.placed(fault))
+    }
+
+    /// Adds the place that is to blame.
+    pub(super) fn placed(&self, mut fault: Fault) -> Fault {
+        let [x, y, z] = self.position;
+        fault.detail = format!(
+            "{} (kernel {}, block {x},{y},{z}, {})",
+            fault.detail,
+            self.setup.kernel.name(),
+            self.describe(self.blame)
+        );
+        fault
     }
 
     pub(super) fn describe(&self, origin: Origin) -> String {
@@ -174,6 +187,9 @@ impl Block {
         }
         // A thread that never rests must not keep the round from ending for the others.
         if self.rng.u8(..8) == 0 {
+            if self.rng.u8(..16) == 0 {
+                self.check_no_empty_loop(program)?;
+            }
             self.runnable.append(&mut self.resting);
             self.time_out_waits();
         }

@@ -18,24 +18,28 @@ impl Block {
                 address,
                 ref d,
                 polls,
-                ..
-            } => self.load(thread, address, d, polls, bus),
-            BlockOp::Store { address, ref a, .. } => self.store(thread, address, a, bus),
+                semantics,
+            } => self.load(thread, address, d, (polls, semantics), bus),
+            BlockOp::Store {
+                address,
+                ref a,
+                semantics,
+            } => self.store(thread, address, a, semantics, bus),
             BlockOp::Atomic {
                 address,
                 reduction,
                 ref d,
                 ref b,
-                ..
-            } => self.reduce(thread, address, reduction, d.as_ref(), b, bus),
+                semantics,
+            } => self.reduce(thread, address, (reduction, semantics), d.as_ref(), b, bus),
             BlockOp::CompareAndSwap {
                 address,
                 ty,
                 d,
                 b,
                 c,
-                ..
-            } => self.compare_and_swap(thread, address, ty, [d, b, c], bus),
+                semantics,
+            } => self.compare_and_swap(thread, address, (ty, semantics), [d, b, c], bus),
             BlockOp::BranchTable { index, first, len } => {
                 let index = self.registers.word(thread, index);
                 if index >= len {
@@ -51,7 +55,10 @@ impl Block {
                 // The time always differs, and a loop that reads it is a wait all the same.
                 Ok(self.polled(thread, 0, 0))
             }
-            BlockOp::Fence(_) => Ok(Step::Continue),
+            BlockOp::Fence(fence) => {
+                self.ordering.of(thread).fence(fence);
+                Ok(Step::Continue)
+            }
             BlockOp::Sleep => Ok(Step::Rest),
             BlockOp::Trap => Err(Rule::Trap.broken("the kernel executed `trap`")),
             BlockOp::Exit => {

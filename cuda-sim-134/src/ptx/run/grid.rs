@@ -6,10 +6,13 @@ use fastrand::Rng;
 
 use super::block::{Block, Turn};
 use super::rule::Rule;
-use crate::ptx::{Bus, Fault, Kernel};
+use super::stall::Onlooker;
+use crate::ptx::{Bus, End, Fault, Kernel};
 
 /// The most work in a slice, in units of about one simple instruction.
 const SLICE_FUEL: i64 = 1 << 18;
+/// A wait counts as endless after this many polls, over all threads.
+const PATIENCE: usize = 1 << 20;
 const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_SHARED_BYTES: usize = 1 << 20;
 /// Fewer blocks are resident than were asked for if they would take more host memory than this.
@@ -40,6 +43,7 @@ pub(crate) enum Progress {
 #[derive(Debug)]
 pub(super) struct Setup {
     pub(super) kernel: Arc<Kernel>,
+    pub(super) name: Arc<str>,
     pub(super) launch: Launch,
 }
 
@@ -122,7 +126,7 @@ pub(super) fn coordinates(index: u64, shape: [u32; 3]) -> [u32; 3] {
 }
 
 /// Visits each block once, in a scattered order, without storing a list of them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct BlockOrder {
     total: u64,
     left: u64,
@@ -162,7 +166,7 @@ fn greatest_common_divisor(a: u64, b: u64) -> u64 {
 }
 
 /// A launched kernel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Grid {
     setup: Arc<Setup>,
     rng: Rng,
@@ -171,6 +175,8 @@ pub(crate) struct Grid {
     max_resident: usize,
     /// A finished block, whose memory the next one takes over.
     spare: Option<Block>,
+    /// What the finished blocks have come to know.
+    end: End,
     fault: Option<Fault>,
 }
 
@@ -179,11 +185,16 @@ impl Grid {
     pub(crate) fn new(kernel: Arc<Kernel>, launch: Launch) -> Self {
         let mut grid = Self {
             rng: Rng::with_seed(launch.seed),
-            setup: Arc::new(Setup { kernel, launch }),
+            setup: Arc::new(Setup {
+                name: kernel.name().into(),
+                kernel,
+                launch,
+            }),
             order: BlockOrder::default(),
             resident: Vec::new(),
             max_resident: 0,
             spare: None,
+            end: End::default(),
             fault: None,
         };
         let setup = &grid.setup;
@@ -211,6 +222,23 @@ impl Grid {
             .inspect_err(|fault| self.fault = Some(fault.clone()))
     }
 
+    /// What the grid has come to know, once it is done.
+    pub(crate) fn end(&self) -> End {
+        self.end.clone()
+    }
+
+    /// The fault of a grid that is waiting, if no deadline or count of tries would stop it.
+    pub(crate) fn endless_wait(&self, bus: &mut impl Bus) -> Option<Fault> {
+        let mut copy = self.clone();
+        let mut onlooker = Onlooker { bus, skipped: 0 };
+        for _ in 0..PATIENCE / (self.max_resident * self.setup.threads()).max(1) {
+            if !matches!(copy.slice(&mut onlooker), Ok(Progress::Waiting)) {
+                return None;
+            }
+        }
+        copy.resident.first_mut().map(Block::stalled)
+    }
+
     fn slice(&mut self, bus: &mut dyn Bus) -> Result<Progress, Fault> {
         // Many slices are short, so that other grids see even a small one half done.
         let enough = SLICE_FUEL >> self.rng.u32(0..=14);
@@ -219,7 +247,7 @@ impl Grid {
         // This many blocks, at the front, can do nothing until something else happens.
         let mut idle = 0;
         while spent < if worked { enough } else { SLICE_FUEL } {
-            spent += self.admit();
+            spent += self.admit(bus);
             if self.resident.is_empty() {
                 return Ok(Progress::Done);
             }
@@ -231,6 +259,7 @@ impl Grid {
             let mut fuel = share;
             match self.resident[index].turn(&self.setup.kernel.program, bus, &mut fuel)? {
                 Turn::Finished => {
+                    self.end.0.join(&self.resident[index].ordering.end());
                     self.spare = Some(self.resident.swap_remove(index));
                     worked = true;
                 }
@@ -251,7 +280,7 @@ impl Grid {
     }
 
     /// Starts one more block if there is room, and gives the fuel that it took.
-    fn admit(&mut self) -> i64 {
+    fn admit(&mut self, bus: &dyn Bus) -> i64 {
         if self.resident.len() == self.max_resident {
             return 0;
         }
@@ -262,6 +291,7 @@ impl Grid {
         let block = Block::new(
             Arc::clone(&self.setup),
             position,
+            &bus.start(),
             self.rng.fork(),
             self.spare.take(),
         );

@@ -53,7 +53,7 @@ impl Block {
         }
         let error = if is_fabric { bus.link_error() } else { None };
         self.shared.claim(&shared, usage);
-        self.transfers.moving.push(Transfer {
+        let mut transfer = Transfer {
             origin: self.blame,
             action,
             shared,
@@ -65,7 +65,10 @@ impl Block {
             plan: Plan::draw(len, error, &mut self.rng),
             buffer: None,
             phase: 0,
-        });
+            trace: None,
+        };
+        transfer.trace = self.order_transfer(&transfer, bus)?;
+        self.transfers.moving.push(transfer);
         match action {
             Action::Pull(_) => self.warps[thread / WARP_SIZE].unsubmitted += 1,
             _ => self.threads[thread].unsubmitted += usize::from(is_fabric),
@@ -210,6 +213,9 @@ impl Block {
         if !reads_only && self.transfers.moving.iter().any(is_covered) {
             self.threads[thread].waits_for_group = true;
             return self.retry_later(thread);
+        }
+        if !reads_only {
+            self.order_stored(thread, end);
         }
         self.finish_reads(is_covered)
     }

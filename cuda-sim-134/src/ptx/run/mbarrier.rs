@@ -5,6 +5,7 @@
 use std::mem;
 
 use super::block::{Block, Step};
+use super::ordering::Phases;
 use super::rule::Rule;
 use super::shared::Use;
 use super::thread::Origin;
@@ -14,7 +15,7 @@ use crate::ptx::instruction::{Address, Arrival, Layout, MbarrierOp, Phase, Phase
 const BYTES: usize = 8;
 const MAX_TX: i64 = (1 << 20) - 1;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Mbarrier {
     address: u64,
     pub(super) layout: Layout,
@@ -35,6 +36,7 @@ pub(super) struct Mbarrier {
     seen: bool,
     /// The last transfer to complete and its phase, until a wait sees that phase complete.
     unseen_transfer: Option<(Origin, u64)>,
+    pub(super) phases: Phases,
 }
 
 impl Mbarrier {
@@ -63,6 +65,7 @@ impl Mbarrier {
             previous_report: None,
             seen: true,
             unseen_transfer: None,
+            phases: Phases::new(),
         })
     }
 
@@ -127,11 +130,12 @@ impl Mbarrier {
         self.pending = self.expected;
         self.paid = 0;
         self.seen = false;
+        self.phases.advance();
     }
 }
 
 /// The valid mbarriers, in order of address.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Mbarriers(Vec<Mbarrier>);
 
 impl Mbarriers {
@@ -254,6 +258,9 @@ impl Block {
                  {address}"
             )));
         }
+        barrier
+            .phases
+            .arrive(self.ordering.of(thread), arrival.releases);
         self.registers.set(thread, arrival.state, barrier.phase);
         self.settle(address)
     }
@@ -320,6 +327,7 @@ impl Block {
         }
 
         let report = if done {
+            barrier.phases.pass(self.ordering.of(thread), wait.acquires);
             barrier.previous_report
         } else {
             self.rng.bool().then(|| self.rng.u8(..))

@@ -6,8 +6,9 @@ use super::block::{Block, Step};
 use super::registers::first_word;
 use super::rule::Rule;
 use super::shared::{Holder, Use};
-use crate::ptx::instruction::{Address, Register, SHARED_START, Space, Vector};
+use crate::ptx::instruction::{Address, Register, SHARED_START, Semantics, Space, Vector};
 use crate::ptx::math::Reduction;
+use crate::ptx::order::Effect;
 use crate::ptx::types::Type;
 use crate::ptx::{Bus, Fault, Place};
 
@@ -21,7 +22,7 @@ impl Block {
         thread: usize,
         address: Address,
         d: &Vector,
-        polls: bool,
+        (polls, semantics): (bool, Semantics),
         bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
         let len = d.bytes();
@@ -47,6 +48,7 @@ impl Block {
                 out.copy_from_slice(&self.setup.launch.params[range]);
             }
         }
+        self.order_read(thread, (space, address), len, semantics, bus)?;
         self.registers.scatter(thread, d, &staging);
         Ok(if polls {
             self.polled(thread, address, first_word(&staging))
@@ -61,6 +63,7 @@ impl Block {
         thread: usize,
         address: Address,
         a: &Vector,
+        semantics: Semantics,
         bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
         let len = a.bytes();
@@ -83,6 +86,13 @@ impl Block {
                 return Err(Rule::WrongStateSpace.broken("a store to a kernel parameter"));
             }
         }
+        self.order_write(
+            thread,
+            (space, address),
+            len,
+            (Effect::Write, semantics),
+            bus,
+        )?;
         self.acted(thread);
         Ok(Step::Continue)
     }
@@ -92,7 +102,7 @@ impl Block {
         &mut self,
         thread: usize,
         address: Address,
-        mut reduction: Reduction,
+        (mut reduction, semantics): (Reduction, Semantics),
         d: Option<&Vector>,
         b: &Vector,
         bus: &mut dyn Bus,
@@ -110,10 +120,18 @@ impl Block {
         let mut change = |bytes: &mut [u8]| reduction.apply(bytes, &operand[..len]);
         let Some(d) = d else {
             self.update(space, address, len, &mut change, bus)?;
+            self.order_write(
+                thread,
+                (space, address),
+                len,
+                (Effect::Update, semantics),
+                bus,
+            )?;
             self.acted(thread);
             return Ok(Step::Continue);
         };
-        let (old, step) = self.fetch_and_update(thread, (space, address), len, &mut change, bus)?;
+        let (old, step) =
+            self.fetch_and_update(thread, (space, address), len, semantics, &mut change, bus)?;
         self.registers.scatter(thread, d, &old);
         Ok(step)
     }
@@ -122,7 +140,7 @@ impl Block {
         &mut self,
         thread: usize,
         address: Address,
-        ty: Type,
+        (ty, semantics): (Type, Semantics),
         [d, b, c]: [Register; 3],
         bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
@@ -135,7 +153,8 @@ impl Block {
                 bytes.copy_from_slice(&new[..len]);
             }
         };
-        let (old, step) = self.fetch_and_update(thread, location, len, &mut change, bus)?;
+        let (old, step) =
+            self.fetch_and_update(thread, location, len, semantics, &mut change, bus)?;
         self.registers.set(thread, d, first_word(&old));
         Ok(step)
     }
@@ -146,6 +165,7 @@ impl Block {
         thread: usize,
         (space, address): (Space, u64),
         len: usize,
+        semantics: Semantics,
         change: &mut dyn FnMut(&mut [u8]),
         bus: &mut dyn Bus,
     ) -> Result<(Staging, Step), Fault> {
@@ -157,6 +177,16 @@ impl Block {
             changed = *bytes != old[..len];
         };
         self.update(space, address, len, &mut fetch, bus)?;
+        self.order_read(thread, (space, address), len, semantics, bus)?;
+        if changed || semantics.releases {
+            self.order_write(
+                thread,
+                (space, address),
+                len,
+                (Effect::Update, semantics),
+                bus,
+            )?;
+        }
         let step = if changed {
             self.acted(thread);
             Step::Continue

@@ -6,7 +6,7 @@ use super::WARP_SIZE;
 use super::grid::{Setup, coordinates};
 use crate::ptx::instruction::{Register, SHARED_START, Special, Vector};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Registers {
     slots: Vec<u64>,
     per_thread: usize,

@@ -30,7 +30,7 @@ pub(super) enum Holder {
     Transfer(Use),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Shared {
     pub(super) bytes: Vec<u8>,
     marks: Vec<u32>,

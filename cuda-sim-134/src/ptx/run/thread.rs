@@ -44,6 +44,11 @@ pub(super) struct Poll {
 }
 
 impl Polls {
+    /// An address that the thread polls, if it does.
+    pub(super) fn address(&self) -> Option<u64> {
+        self.anchor.map(|poll| poll.address).filter(|&at| at != 0)
+    }
+
     /// Notes a poll, and says whether it closes a cycle.
     #[inline]
     pub(super) fn repeats(&mut self, poll: Poll) -> bool {

@@ -6,7 +6,7 @@ use super::{WARP_SIZE, any_bit};
 
 const MAX_WARPS: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ThreadSet {
     lanes: [u32; MAX_WARPS],
     /// The warps that have a lane in the set, one bit each.
@@ -16,6 +16,10 @@ pub(super) struct ThreadSet {
 impl ThreadSet {
     pub(super) fn is_empty(&self) -> bool {
         self.warps == 0
+    }
+
+    pub(super) fn contains(&self, thread: usize) -> bool {
+        self.lanes[thread / WARP_SIZE] >> (thread % WARP_SIZE) & 1 == 1
     }
 
     #[inline]

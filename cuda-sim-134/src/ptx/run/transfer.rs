@@ -9,11 +9,13 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::block::Block;
+use super::ordering::Trace;
 use super::pull::reduce_replicas;
 use super::shared::{CELL, Use};
 use super::thread::Origin;
 use super::{WARP_SIZE, any_bit, set_bits};
 use crate::ptx::instruction::Action;
+use crate::ptx::order::View;
 use crate::ptx::{Bus, Fault, LinkError, Place};
 
 const MAX_PIECES: usize = 8;
@@ -31,7 +33,7 @@ pub(super) enum Completion {
     Group(u64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Transfer {
     pub(super) origin: Origin,
     pub(super) action: Action,
@@ -47,10 +49,11 @@ pub(super) struct Transfer {
     pub(super) buffer: Option<Vec<u8>>,
     /// The phase of its barrier that it completed in, once it has.
     pub(super) phase: u64,
+    pub(super) trace: Option<Trace>,
 }
 
 /// How a transfer will land, drawn when it is issued.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Plan {
     piece_bytes: usize,
     /// The pieces still to move, one bit each.
@@ -117,18 +120,35 @@ impl Transfer {
         }
     }
 
+    /// The bytes of `range` that the mask selects, in as few parts as there can be.
+    pub(super) fn parts(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let mask = self.byte_mask;
+        let (whole, cells) = match mask {
+            u16::MAX => (Some(range), 0..0),
+            _ => (None, range),
+        };
+        let masked = cells.step_by(CELL).flat_map(move |cell| {
+            set_bits((mask & !(mask << 1)).into()).map(move |start| {
+                cell + start..cell + start + (mask >> start).trailing_ones() as usize
+            })
+        });
+        whole.into_iter().chain(masked)
+    }
+
     /// Moves one of the pieces that are left, and gives its size.
     fn move_a_piece(
         &mut self,
         shared: &mut [u8],
+        view: &mut View,
         bus: &mut dyn Bus,
         rng: &mut Rng,
     ) -> Result<usize, Fault> {
+        let piece = any_bit(self.plan.left, rng);
+        let start = piece * self.plan.piece_bytes;
+        let len = self.plan.piece_bytes.min(self.shared.len() - start);
+        let [mut written, mut traced] = [(); 2].map(|()| self.parts(0..len));
         let plan = &mut self.plan;
-        let piece = any_bit(plan.left, rng);
         plan.left &= !(1 << piece);
-        let start = piece * plan.piece_bytes;
-        let len = plan.piece_bytes.min(self.shared.len() - start);
         let place = self.remote.add(start as u64);
         let local = match &mut self.buffer {
             Some(buffer) => &mut buffer[start..][..len],
@@ -138,10 +158,16 @@ impl Transfer {
             match self.action {
                 Action::Read => bus.read(place, local)?,
                 Action::Pull(pull) => reduce_replicas(pull, bus, place, local)?,
-                Action::Write => write_masked(bus, place, local, self.byte_mask)?,
+                Action::Write => written
+                    .try_for_each(|part| bus.write(place.add(part.start as u64), &local[part]))?,
                 Action::Reduce(reduction) => bus.update(place, len, &mut |offset, target| {
                     reduction.apply(target, &local[offset..][..target.len()])
                 })?,
+            }
+            if let Some(trace) = &self.trace {
+                traced.try_for_each(|part| {
+                    trace.land(view, bus, place.add(part.start as u64), part.len())
+                })?;
             }
             plan.uncounted += len as u64;
         }
@@ -154,26 +180,12 @@ impl Transfer {
                     *count = u64::from_le_bytes(*count).wrapping_add(step).to_le_bytes();
                 }
             })?;
+            if let Some(trace) = &self.trace {
+                trace.count(view, bus, counter, plan.left == 0)?;
+            }
         }
         Ok(len)
     }
-}
-
-/// Writes the bytes of each cell that `mask` selects, and touches no other.
-fn write_masked(bus: &mut dyn Bus, place: Place, data: &[u8], mask: u16) -> Result<(), Fault> {
-    if mask == u16::MAX {
-        return bus.write(place, data);
-    }
-    for cell in (0..data.len()).step_by(CELL) {
-        for start in set_bits((mask & !(mask << 1)).into()) {
-            let len = (mask >> start).trailing_ones() as usize;
-            bus.write(
-                place.add((cell + start) as u64),
-                &data[cell + start..][..len],
-            )?;
-        }
-    }
-    Ok(())
 }
 
 impl fmt::Display for Transfer {
@@ -191,7 +203,7 @@ impl fmt::Display for Transfer {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Transfers {
     pub(super) moving: Vec<Transfer>,
     /// Those that are complete and still hold their shared memory, oldest first.
@@ -263,7 +275,8 @@ impl Block {
         let transfer = &mut self.transfers.moving[index];
         self.blame = transfer.origin;
         self.worked = true;
-        let len = transfer.move_a_piece(&mut self.shared.bytes, bus, &mut self.rng)?;
+        let view = self.ordering.of(transfer.origin.thread);
+        let len = transfer.move_a_piece(&mut self.shared.bytes, view, bus, &mut self.rng)?;
         *fuel -= 16 + len as i64 / 16;
         if transfer.plan.left == 0 {
             let transfer = self.transfers.moving.swap_remove(index);
@@ -275,10 +288,11 @@ impl Block {
     fn complete(&mut self, mut transfer: Transfer) -> Result<(), Fault> {
         let (completion, origin) = (transfer.completion, transfer.origin);
         if let Completion::Barrier { address, units } = completion {
-            transfer.phase =
-                self.mbarriers
-                    .get(address)?
-                    .complete(units, transfer.plan.report, origin);
+            let barrier = self.mbarriers.get(address)?;
+            transfer.phase = barrier.complete(units, transfer.plan.report, origin);
+            if let Some(trace) = &transfer.trace {
+                barrier.phases.complete(trace);
+            }
         }
         match transfer.buffer.take() {
             Some(buffer) => {

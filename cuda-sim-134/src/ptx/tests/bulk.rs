@@ -38,14 +38,23 @@ fn a_load_and_a_store_copy_in_pieces_and_out_of_order() {
 fn waiting_for_reads_frees_the_source_and_promises_no_delivery() {
     let case = |wait_group| {
         Case::new(&format!(
-            "st.shared.u32 [tile], 5; {STORE} [out+16], [tile], 16; {COMMIT} cp.async.bulk.{wait_group} 0;
+            "st.shared.u32 [tile], 5; fence.proxy.async; {STORE} [out+16], [tile], 16; {COMMIT} cp.async.bulk.{wait_group} 0;
             st.shared.u32 [tile], 6; ld.u32 %r1, [out+16]; st.u32 [out], %r1;"
         ))
     };
     case("wait_group").gives(&[5, 0, 0, 0, 5]);
-    let outcomes = case("wait_group.read").outcomes();
-    assert!(outcomes.iter().all(|bus| bus.words(5)[4] == 5));
-    assert!(outcomes.iter().any(|bus| bus.words(1) == [0]));
+    let hasty = case("wait_group.read");
+    let mut stale = 0;
+    for seed in SEEDS {
+        match hasty.run_on(FakeBus::default(), seed) {
+            Ok(bus) => {
+                assert_eq!(bus.words(5), [0, 0, 0, 0, 5]);
+                stale += 1;
+            }
+            Err(fault) => assert_eq!(fault.rule, "transfer-not-complete"),
+        }
+    }
+    assert!(stale > 0);
 }
 
 #[test]
@@ -70,7 +79,7 @@ fn a_wait_covers_only_older_groups_that_were_committed() {
 #[test]
 fn a_store_can_be_masked_or_reduce() {
     Case::new(&format!(
-        "st.shared.v4.u32 [tile], {{0x01020304, 2, 3, 4}}; {STORE}.cp_mask [out], [tile], 16, 0xF006; {DRAIN}
+        "st.shared.v4.u32 [tile], {{0x01020304, 2, 3, 4}}; fence.proxy.async; {STORE}.cp_mask [out], [tile], 16, 0xF006; {DRAIN}
         cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [out], [tile], 16; {DRAIN}"
     ))
     .gives(&[0x0104_0604, 2, 3, 8]);
@@ -137,7 +146,9 @@ fn a_block_must_not_exit_under_a_copy() {
 
 #[test]
 fn a_block_cannot_pile_up_transfers_for_ever() {
-    let case = Case::new(&format!("again: {STORE} [out], [tile], 16; bra again;"));
+    let case = Case::new(&format!(
+        "again: cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [out], [tile], 16; bra again;"
+    ));
     assert_eq!(
         case.run_on(FakeBus::default(), 0).unwrap_err().rule,
         "transfer-limit"

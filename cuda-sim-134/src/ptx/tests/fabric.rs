@@ -27,7 +27,7 @@ fn case(body: &str) -> Case {
         .collect();
     Case::new(&format!(
         ".reg .b32 unicast, multicast; mov.u32 unicast, 7; mov.u32 multicast, 8; \
-        .reg .b64 at<9000>; {offsets} {fill} \
+        .reg .b64 at<9000>; {offsets} {fill} fence.proxy.async; \
         @first mbarrier.init.layout::v1.shared.b64 [bar], 1; bar.sync 0; {body}"
     ))
 }
@@ -143,7 +143,7 @@ fn other_threads_may_arrive_and_wait_for_the_issuer() {
 #[test]
 fn puts_may_pile_up_on_a_phase_while_their_source_is_reused() {
     let body = format!(
-        "mov.u64 %rd1, 0; again: st.shared.u64 [tile], %rd1; {PUT} [unicast, %rd1], [tile], 16, [bar]; {SUBMIT} {WAIT_READS}
+        "mov.u64 %rd1, 0; again: st.shared.u64 [tile], %rd1; fence.proxy.async; {PUT} [unicast, %rd1], [tile], 16, [bar]; {SUBMIT} {WAIT_READS}
         add.u64 %rd1, %rd1, 16; setp.lt.u64 %p1, %rd1, 8192; @%p1 bra again; {}",
         finish(512)
     );
@@ -192,7 +192,7 @@ fn a_counter_grows_by_the_bytes_and_never_ahead_of_them() {
 #[test]
 fn whether_a_reduction_flushes_subnormals_depends_on_the_seed() {
     let body = format!(
-        "st.shared.u32 [tile], 1; {RED}.add.f32 [unicast, at0], [tile], 16, [bar]; {}",
+        "st.shared.u32 [tile], 1; fence.proxy.async; {RED}.add.f32 [unicast, at0], [tile], 16, [bar]; {}",
         finish(1)
     );
     let results: BTreeSet<_> = case(&body)

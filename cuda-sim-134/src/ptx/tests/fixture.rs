@@ -4,14 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::ptx::{
-    Access, Bus, Fault, FaultKind, Grid, Launch, LinkError, Module, ParseError, Place, Progress,
+    Access, Bus, Fault, FaultKind, Grid, History, Launch, LinkError, Module, ParseError, Place,
+    Progress, Start,
 };
 
 pub(super) const GLOBAL: u64 = 0x1000_0000;
 pub(super) const BYTES: usize = 8192;
 pub(super) const SEEDS: Range<u64> = 0..32;
 
-/// Global memory at [`GLOBAL`], the unicast endpoint 7, and the multicast endpoint 8.
+/// Global memory at [`GLOBAL`], the unicast endpoint 7, and the multicast endpoint 8. Endpoint 9
+/// is bound to the global memory.
 #[derive(Debug)]
 pub(super) struct FakeBus {
     pub(super) global: Vec<u8>,
@@ -21,6 +23,8 @@ pub(super) struct FakeBus {
     /// Where each write or update went, and its length.
     pub(super) changes: Vec<(Place, usize)>,
     pub(super) time: u64,
+    /// Of global memory, and of each endpoint.
+    pub(super) histories: [History; 3],
 }
 
 impl Default for FakeBus {
@@ -32,6 +36,7 @@ impl Default for FakeBus {
             link_error: None,
             changes: Vec::new(),
             time: 0,
+            histories: Default::default(),
         }
     }
 }
@@ -59,6 +64,7 @@ impl FakeBus {
                 offset,
                 multimem: true,
             } => Some((&mut self.multicast, offset)),
+            Place::Fabric { id: 9, offset, .. } => Some((&mut self.global, offset)),
             Place::Fabric { .. } => None,
         };
         found
@@ -104,6 +110,26 @@ impl Bus for FakeBus {
     ) -> Result<(), Fault> {
         self.changes.push((place, len));
         self.bytes(place, len).map(|bytes| change(0, bytes))
+    }
+
+    fn histories(
+        &mut self,
+        place: Place,
+        len: usize,
+        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (index, start) = match place {
+            Place::Global(address) => (0, address),
+            Place::Fabric { id: 9, offset, .. } => (0, GLOBAL + offset),
+            Place::Fabric {
+                offset, multimem, ..
+            } => (1 + usize::from(multimem), offset),
+        };
+        visit(&mut self.histories[index], start..start + len as u64)
+    }
+
+    fn start(&self) -> Start {
+        Start::default()
     }
 
     fn link_error(&mut self) -> Option<LinkError> {

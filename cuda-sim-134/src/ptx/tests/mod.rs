@@ -7,6 +7,7 @@ mod fixture;
 mod intrinsics;
 mod mbarrier;
 mod memory;
+mod ordering;
 mod parsing;
 mod pull;
 mod threads;

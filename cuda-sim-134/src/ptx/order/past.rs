@@ -1,0 +1,106 @@
+//! What all the finished work of a machine has ordered, which later work starts from.
+//!
+//! Streams are not told apart. Work that follows other work by luck is in a plain race with it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::view::levels;
+use super::{
+    Clock, Effect, Gathering, History, Level, Message, Proxy, Site, Time, Touch, View, now,
+};
+use crate::ptx::Fault;
+use crate::ptx::instruction::{Crossing, Semantics};
+
+/// What a kernel or a copy knows as it starts.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Start {
+    pub(in crate::ptx) gpu: usize,
+    /// All of it counts as released, so any flag that the kernel writes passes it on.
+    pub(super) message: Arc<Message>,
+}
+
+/// What a kernel or a copy has come to know by its end.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct End(pub(in crate::ptx) Clock);
+
+#[derive(Debug, Default)]
+pub(crate) struct Past {
+    clock: Clock,
+}
+
+impl Past {
+    pub(crate) fn start(&self, gpu: usize) -> Start {
+        let message = Message {
+            time: now(),
+            known: self.clock.clone(),
+            released: std::array::from_fn(|_| self.clock.clone()),
+        };
+        Start {
+            gpu,
+            message: Arc::new(message),
+        }
+    }
+
+    /// Adds work that has finished, and gives the time up to which no write will matter again.
+    ///
+    /// With `fences`, its end stands in for the fabric's proxy fences. `running` is all other work.
+    pub(crate) fn end<'a>(
+        &mut self,
+        end: &End,
+        fences: bool,
+        running: impl Iterator<Item = &'a Start> + Clone,
+    ) -> Time {
+        self.clock.join(&end.0);
+        if fences {
+            for crossing in [
+                Crossing::FabricToGeneric,
+                Crossing::GenericToFabric,
+                Crossing::FabricToFabric,
+            ] {
+                let [before, between, after] = levels(crossing);
+                self.clock.promote(before, between);
+                self.clock.promote(between, after);
+            }
+            let oldest = running.clone().map(|start| start.message.time).min();
+            self.clock.forgive(oldest.unwrap_or_else(now));
+        }
+        self.clock.promote(Level::Visible, Level::AsyncGlobal);
+        let floors = running.map(|start| start.message.known.floor());
+        floors.fold(self.clock.floor(), Time::min)
+    }
+}
+
+/// The accesses of one of the driver's copies or memsets, which are in the generic proxy.
+#[derive(Debug)]
+pub(crate) struct Copier(View);
+
+impl Copier {
+    pub(crate) fn new(start: &Start) -> Self {
+        let site = Site {
+            gpu: start.gpu,
+            block: None,
+        };
+        Self(View::new(&Arc::new(site), start))
+    }
+
+    pub(crate) fn read(&mut self, history: &History, range: &Range<u64>) -> Result<(), Fault> {
+        let touch = Touch {
+            proxy: Proxy::Generic,
+            effect: Effect::Read,
+            scope: None,
+        };
+        self.0.check(history, range, touch)
+    }
+
+    pub(crate) fn write(&mut self, history: &mut History, range: Range<u64>) -> Result<(), Fault> {
+        self.0
+            .write(history, range, (Effect::Write, Semantics::WEAK), 0)
+    }
+
+    pub(crate) fn end(mut self) -> End {
+        let mut all = Gathering::default();
+        all.add(&mut self.0);
+        End(all.into_clock())
+    }
+}
