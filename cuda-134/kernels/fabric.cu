@@ -11,7 +11,7 @@ struct FabricSource {
   CUDA_134_INLINE bool uses_fabric() const { return true; }
 
   CUDA_134_INLINE void begin(u32 first, u32 second) const {
-    acquire_from_pointers();
+    acquire_for_fabric();
     FabricBarrier{first}.init();
     FabricBarrier{second}.init();
   }
@@ -24,7 +24,7 @@ struct FabricSource {
   CUDA_134_INLINE bool wait(u32 barrier, u32 parity) const {
     const bool good = FabricBarrier{barrier}.succeeded(parity, job.status, Failure::Get);
     // Only a bulk copy's completion is documented to imply this fence.
-    fence_async_shared();
+    fence_after_fetch();
     return good;
   }
 };
@@ -48,7 +48,7 @@ struct FabricSink {
 
   CUDA_134_INLINE void begin() const {
     barrier().init();
-    acquire_from_pointers();
+    acquire_for_fabric();
   }
 
   // Ends phase `turn`, in which `bytes` were written.
@@ -73,7 +73,7 @@ struct FabricSink {
 
   // `turns` phases have been used.
   CUDA_134_INLINE void finish(bool good, u32 turns) const {
-    release_to_pointers();
+    release_from_fabric();
     if (!good || job.t.signalling != Signalling::Flag) return;
     destination().raise(job.t.signal, share(job), &amounts[warp()], barrier());
     barrier().submit_writes(BLOCK);
@@ -124,9 +124,9 @@ CUDA_134_INLINE void get_edges(const Job& job) {
   bool good = false;
   if (lane() == 0) {
     const FabricBarrier barrier{shared_address(&fabric_barriers[warp()])};
-    acquire_from_pointers();
+    acquire_for_fabric();
     barrier.init();
-    fence_async_shared();
+    fence_after_init();
     u32 total = 0;
     for (u32 side = 0; side < 2; ++side) {
       const Edge e = edge(t, side);

@@ -83,11 +83,8 @@ CUDA_134_INLINE void move_body(const Job& job) {
   if (leader) {
     source.begin(barrier(0), barrier(1));
     sink.begin();
-    fence_async_shared();
-    if (t.acquire) {
-      acquire_from_fabric();
-      fence_async_global();
-    }
+    fence_after_init();
+    if (t.acquire) acquire_from_fabric_for_bulk();
     load(0, at);
   }
 

@@ -39,7 +39,6 @@ struct PointerSink {
 
   CUDA_134_INLINE void finish(bool good, u32) const {
     bulk_drain();
-    if (job.t.release || job.t.signalling != Signalling::None) fence_async_global();
     publish(job, good);
   }
 };

@@ -22,7 +22,7 @@ CUDA_134_INLINE void pull_reduce(Status status, const Transfer& t) {
   u64 at = block_below(t.source) + u64{warp() * gridDim.x + blockIdx.x} * PULL_CHUNK;
   if (at >= end) return;
   if (leader) barrier.init();
-  acquire_from_pointers();
+  acquire_for_fabric();
   if (t.acquire) acquire_from_fabric();
   bool good = leader_says(leader && !status.failed());
 
@@ -30,7 +30,7 @@ CUDA_134_INLINE void pull_reduce(Status status, const Transfer& t) {
   for (u32 turn = 0; good && at < end; ++turn, at += u64{PULL_WARPS * gridDim.x} * PULL_CHUNK) {
     const u64 low = max(at, t.source), high = min(at + PULL_CHUNK, end);
     const u32 bytes = block_above(high) - at;
-    fence_async_shared();
+    fence_before_fetch();
     Pull(shared_address(chunks[warp()]), t.endpoint, at, bytes, barrier.address);
     // Every lane has issued it, so every lane submits before the phase can end.
     cuda_sys_134::fabric_submit_fetching();
@@ -38,7 +38,7 @@ CUDA_134_INLINE void pull_reduce(Status status, const Transfer& t) {
     if (leader) {
       CopyBarrier{barrier.address}.arrive_expecting(bytes);
       good = barrier.succeeded(turn % 2, status, Failure::PullReduce);
-      fence_async_shared();
+      fence_after_fetch();
     }
     good = leader_says(good);
     if (good) {

@@ -13,7 +13,7 @@ pub fn on(machine: Machine, test: impl FnOnce(&Simulator, Driver) -> Result<()>)
 
 /// As [`on`], for a test that may leak.
 pub fn leaky(machine: Machine, test: impl FnOnce(&Simulator, Driver) -> Result<()>) -> Simulator {
-    let simulator = Simulator::new(&machine).unwrap();
+    let simulator = Simulator::new(&machine.implicit_proxy_fences(false)).unwrap();
     let outcome = test(&simulator, Driver::on_simulator(&simulator).unwrap());
     let violations: Vec<_> = simulator
         .violations()

@@ -64,7 +64,7 @@ pub fn run(
     processes: &[usize],
     rank: impl Fn(Rank) -> Result<()> + Sync,
 ) -> Simulator {
-    let simulator = Simulator::new(&machine).unwrap();
+    let simulator = Simulator::new(&machine.implicit_proxy_fences(false)).unwrap();
     let drivers: Vec<_> = (0..=*processes.iter().max().unwrap())
         .map(|_| Driver::on_simulator(&simulator).unwrap())
         .collect();

@@ -145,6 +145,8 @@ impl Stream {
 
     /// Waits for the stream, and gives how many times `signal` has been raised.
     pub fn signal_count(&self, signal: LocalSignal<'_>) -> Result<u64> {
+        // No fence follows the add to a slot, so only an atomic read orders a copy after it.
+        self.wait_signal(signal, 0)?;
         let index = signal.offset as usize / size_of::<u64>();
         let mut slot = [0_u64];
         self.download_into(

@@ -146,7 +146,7 @@ class Issuer {
         cuda_sys_134::fabric_try_get(staged(0), from.id_, base, bytes, barrier_);
         barrier.submit_reads(bytes);
         good = barrier.succeeded(parity, status_, Failure::Get);
-        detail::fence_async_shared();
+        detail::fence_after_fetch();
       }
       if (!Group::any(good)) return false;
       detail::copy<Unit>(Group::member(), out + (low - start), bytes() + (low - base), high - low);
@@ -210,7 +210,7 @@ class Issuer {
     if (!good_) return false;
 #if CUDA_134_FABRIC
     if (leader()) {
-      route == Route::Pointer ? detail::acquire_from_fabric() : detail::acquire_from_pointers();
+      route == Route::Pointer ? detail::acquire_from_fabric() : detail::acquire_for_fabric();
     }
 #endif
     Group::sync();
@@ -246,7 +246,7 @@ class Issuer {
       Group::sync();
       return Group::any(leader() && send(kind, to, base, first, last, parity));
     });
-    if (leader()) detail::release_to_pointers();
+    if (leader()) detail::release_from_fabric();
 #endif
     return good_;
   }

@@ -39,10 +39,16 @@ CUDA_134_INLINE void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// The same for global memory. Both together are cheaper than the unqualified fence.
-CUDA_134_INLINE void fence_async_global() {
-  asm volatile("fence.proxy.async.global;" ::: "memory");
-}
+// The same fence where NVIDIA's documents leave open whether it is needed. The comment tells the
+// mutation test which case it is.
+#define CUDA_134_PRECAUTION(name)                                          \
+  CUDA_134_INLINE void fence_##name() {                                    \
+    asm volatile("fence.proxy.async.shared::cta; // " #name ::: "memory"); \
+  }
+CUDA_134_PRECAUTION(after_init)
+CUDA_134_PRECAUTION(before_fetch)
+CUDA_134_PRECAUTION(after_fetch)
+#undef CUDA_134_PRECAUTION
 
 // An mbarrier for bulk copies, on which one thread arrives in each phase.
 struct CopyBarrier {
@@ -90,13 +96,21 @@ CUDA_134_INLINE void bulk_store(u64 to, u32 from, u32 bytes) {
       : "memory");
 }
 
-// Returns when all of this thread's bulk stores have landed.
+// Returns when all of this thread's bulk stores have landed, which implies a proxy fence.
 CUDA_134_INLINE void bulk_drain() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 // Comes before a pointer touches endpoint memory that fabric operations may have written.
 CUDA_134_INLINE void acquire_from_fabric() {
 #if CUDA_134_FABRIC
   cuda_sys_134::fence_proxy_generic_fabric_acquire();
+#endif
+}
+
+// The same before a bulk copy.
+CUDA_134_INLINE void acquire_from_fabric_for_bulk() {
+#if CUDA_134_FABRIC
+  acquire_from_fabric();
+  asm volatile("fence.proxy.async.global;" ::: "memory");
 #endif
 }
 
@@ -109,11 +123,19 @@ CUDA_134_INLINE void release_to_fabric() {
 
 #if CUDA_134_FABRIC
 
-// Comes before a thread's first fabric operation. It pairs with `release_to_fabric`.
-CUDA_134_INLINE void acquire_from_pointers() { cuda_sys_134::fence_proxy_fabric_generic_acquire(); }
+// Comes before a thread's first fabric operation. It pairs with `release_to_fabric`, and with the
+// `release_from_fabric` of other blocks.
+CUDA_134_INLINE void acquire_for_fabric() {
+  cuda_sys_134::fence_proxy_fabric_generic_acquire();
+  cuda_sys_134::fence_proxy_fabric_fabric_acquire();
+}
 
-// Comes after a thread's last put or reduce has completed. It pairs with `acquire_from_fabric`.
-CUDA_134_INLINE void release_to_pointers() { cuda_sys_134::fence_proxy_generic_fabric_release(); }
+// Comes after a thread's last put or reduce has completed. It pairs with `acquire_from_fabric` and
+// `acquire_for_fabric`.
+CUDA_134_INLINE void release_from_fabric() {
+  cuda_sys_134::fence_proxy_generic_fabric_release();
+  cuda_sys_134::fence_proxy_fabric_fabric_release();
+}
 
 // An mbarrier for fabric operations, on which their one issuer arrives in each phase.
 struct FabricBarrier {
