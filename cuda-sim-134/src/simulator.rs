@@ -68,6 +68,12 @@ impl Simulator {
         self.with_world(|world| world.model.log.violations().to_vec())
     }
 
+    /// What kernels have printed since the last call, up to the last MiB: the output of `printf`
+    /// and the messages of `assert`. It has also gone to standard output and standard error.
+    pub fn take_printed(&self) -> String {
+        self.with_world(|world| world.printed.take())
+    }
+
     /// Why the latest call that failed as NVIDIA documents did so.
     pub fn last_refusal(&self) -> Option<Violation> {
         self.with_world(|world| world.model.log.last_refusal.clone())

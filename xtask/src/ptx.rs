@@ -90,6 +90,27 @@ pub const MODULES: &[Module] = &[
         sm: 90,
         suffix: "",
     },
+    Module {
+        source: "cuda-sim-134/tests/cuda/language.cu",
+        ptx: "cuda-sim-134/tests/cuda/language.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+        suffix: "",
+    },
+    Module {
+        source: "cuda-sim-134/tests/cuda/groups.cu",
+        ptx: "cuda-sim-134/tests/cuda/groups.ptx",
+        release: CUDA_13_3,
+        sm: 100,
+        suffix: "",
+    },
+    Module {
+        source: "cuda-sim-134/tests/cuda/decoders.cu",
+        ptx: "cuda-sim-134/tests/cuda/decoders.ptx",
+        release: CUDA_13_3,
+        sm: 100,
+        suffix: "",
+    },
 ];
 
 impl Module {
@@ -114,14 +135,25 @@ fn tidy(ptx: &str) -> Result<String> {
             "`{line}` holds a path"
         );
         // nvcc makes such names unique with a hash of the source's absolute path.
+        let has_hash = line.contains("_GLOBAL__N_") || line.contains("_INTERNAL_");
+        if has_hash && is_unused_tag(line, ptx) {
+            continue;
+        }
         ensure!(
-            !line.contains("_GLOBAL__N_") && !line.contains("_INTERNAL_"),
+            !has_hash,
             "`{line}` depends on the checkout's path: give the symbol external linkage"
         );
         text += line;
         text.push('\n');
     }
     Ok(text)
+}
+
+/// Whether a line declares one of the empty objects that libcu++ leaves in a module, for no use.
+fn is_unused_tag(line: &str, ptx: &str) -> bool {
+    line.strip_prefix(".global .align 1 .b8 ")
+        .and_then(|rest| rest.strip_suffix("[1];"))
+        .is_some_and(|name| ptx.matches(name).count() == 1)
 }
 
 #[cfg(test)]
@@ -132,6 +164,13 @@ mod tests {
     fn the_banner_goes_and_the_rest_stays() {
         let ptx = "//\n// A compiler\n//\n\n.version 9.0\n\n\t// .globl k\n\n";
         assert_eq!(tidy(ptx).unwrap(), ".version 9.0\n\n\t// .globl k\n");
+    }
+
+    #[test]
+    fn an_empty_object_goes_unless_it_is_used() {
+        let ptx = ".version 9.0\n.global .align 1 .b8 _INTERNAL_0a1b_tag[1];\n";
+        assert_eq!(tidy(ptx).unwrap(), ".version 9.0\n");
+        assert!(tidy(&format!("{ptx}mov.u64 %rd1, _INTERNAL_0a1b_tag;\n")).is_err());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use cuda_sys_134::{
-    CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CUdevice, CUfunction,
+    CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CUdevice, CUdeviceptr, CUfunction,
     CUfunction_attribute as Attribute, CUjit_option as Jit, CUkernel, CUlibrary, CUlibraryOption,
 };
 
@@ -98,6 +98,46 @@ pub(super) fn unload(call: &mut Call, library: Handle) -> Outcome {
 
 pub(super) fn kernel(call: &mut Call, out: Out<CUkernel>, library: Handle, name: &CStr) -> Outcome {
     out.set_handle(call.find_kernel(library, &name.to_string_lossy())?)
+}
+
+pub(super) fn variable<const MANAGED: bool>(
+    call: &mut Call,
+    address: Option<Out<CUdeviceptr>>,
+    size: Option<Out<usize>>,
+    library: Handle,
+    name: &CStr,
+) -> Outcome {
+    ensure!(
+        address.is_some() || size.is_some(),
+        rule::NULL_POINTER,
+        "`address` and `size` are both null"
+    );
+    let found = call.find_variable(library, &name.to_string_lossy(), MANAGED)?;
+    address.map_or(Ok(()), |address| address.set(found.0))?;
+    size.map_or(Ok(()), |size| size.set(found.1))
+}
+
+pub(super) fn occupancy(
+    call: &mut Call,
+    blocks: Out<i32>,
+    function: Handle,
+    threads: i32,
+    dynamic_shared: usize,
+) -> Outcome {
+    let gpu = call.world.model.contexts[call.context()?].gpu;
+    let kernel = call.kernel_of(function)?;
+    ensure!(
+        threads > 0,
+        rule::BAD_ARGUMENT,
+        "a block of {threads} threads"
+    );
+    let threads = threads.unsigned_abs();
+    let can_launch = threads <= kernel.max_threads()
+        && dynamic_shared <= kernel.max_dynamic_shared(gpu) as usize;
+    blocks.set(match can_launch {
+        true => kernel.blocks_per_sm(threads, dynamic_shared) as i32,
+        false => 0,
+    })
 }
 
 pub(super) fn function(call: &mut Call, out: Out<CUfunction>, kernel: Handle) -> Outcome {
@@ -211,6 +251,54 @@ pub(super) unsafe fn launch(
     parameters: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> Outcome {
+    let shape = Shape {
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        dynamic_shared,
+        is_cooperative: false,
+    };
+    // SAFETY: the caller vouches for both.
+    unsafe { enqueue(call, function, shape, stream, parameters, extra) }
+}
+
+/// # Safety
+///
+/// As for [`launch`].
+#[expect(clippy::too_many_arguments, reason = "they are the C function's")]
+pub(super) unsafe fn launch_cooperative(
+    call: &mut Call,
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_shared: u32,
+    stream: Handle,
+    parameters: *mut *mut c_void,
+) -> Outcome {
+    let shape = Shape {
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        dynamic_shared,
+        is_cooperative: true,
+    };
+    // SAFETY: the caller vouches for the parameters.
+    unsafe { enqueue(call, function, shape, stream, parameters, ptr::null_mut()) }
+}
+
+/// # Safety
+///
+/// As for [`launch`].
+unsafe fn enqueue(
+    call: &mut Call,
+    function: Handle,
+    shape: Shape,
+    stream: Handle,
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Outcome {
     let stream = call.stream(stream)?;
     let kernel = call.kernel_to_launch(function, stream)?;
     let code = &call.world.kernels[kernel].code;
@@ -224,17 +312,7 @@ pub(super) unsafe fn launch(
             (_, true) => separate_parameters(code, parameters),
         }
     }?;
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-    call.launch(
-        kernel,
-        stream,
-        Shape {
-            grid,
-            block,
-            dynamic_shared,
-        },
-        bytes,
-    )
+    call.launch(kernel, stream, shape, bytes)
 }
 
 /// # Safety

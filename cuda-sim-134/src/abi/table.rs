@@ -276,6 +276,12 @@ entry_points! {
     Plain cuLibraryUnload(library: CUlibrary) => library::unload;
     Plain cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char)
         => library::kernel;
+    Plain cuLibraryGetGlobal(
+        address: *mut CUdeviceptr, size: *mut usize, library: CUlibrary, name: *const c_char
+    ) => library::variable::<false>;
+    Plain cuLibraryGetManaged(
+        address: *mut CUdeviceptr, size: *mut usize, library: CUlibrary, name: *const c_char
+    ) => library::variable::<true>;
     Plain cuKernelGetFunction(function: *mut CUfunction, kernel: CUkernel) => library::function;
     Plain cuFuncLoad(function: CUfunction) => library::load_function;
     Plain cuKernelGetAttribute(
@@ -291,6 +297,13 @@ entry_points! {
         block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void,
         extra: *mut *mut c_void
     ) => library::launch;
+    Streamed cuLaunchCooperativeKernel(
+        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
+        block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void
+    ) => library::launch_cooperative;
+    Plain cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut i32, function: CUfunction, threads: i32, shared_bytes: usize
+    ) => library::occupancy;
 
     Plain cuLogicalEndpointIdReserve(first: *mut u32, count: u32) => endpoint::reserve_ids;
     Plain cuLogicalEndpointIdRelease(first: u32, count: u32) => endpoint::release_ids;

@@ -4,6 +4,7 @@ use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use cuda_sys_134::CUresult;
 
+use super::printed::Printed;
 use super::shadow::{Finder, Shadow};
 use crate::{
     model::{
@@ -52,6 +53,7 @@ pub(super) struct GpuBus<'a> {
     start: &'a Start,
     finder: Finder<'a>,
     started: Instant,
+    printed: &'a mut Printed,
     fail_next_transfer: &'a mut bool,
     entries: [Entry; 1 << ENTRY_BITS],
     /// The latest first.
@@ -104,6 +106,7 @@ impl<'a> GpuBus<'a> {
         who: Accessor,
         (shadow, start): (&'a mut Shadow, &'a Start),
         started: Instant,
+        printed: &'a mut Printed,
         fail_next_transfer: &'a mut bool,
     ) -> Self {
         let frame = Frame::default();
@@ -121,6 +124,7 @@ impl<'a> GpuBus<'a> {
             start,
             finder: Finder::new(shadow),
             started,
+            printed,
             fail_next_transfer,
             entries: [empty; _],
             host_entries: VecDeque::new(),
@@ -374,6 +378,11 @@ impl Bus for GpuBus<'_> {
     fn link_error(&mut self) -> Option<LinkError> {
         let reported = self.model.machine.report_link_errors;
         std::mem::take(self.fail_next_transfer).then_some(LinkError { reported })
+    }
+
+    fn print(&mut self, text: &str) -> Result<(), Fault> {
+        self.printed.print(text);
+        Ok(())
     }
 
     fn now(&mut self) -> u64 {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::{
     Call,
     stream::{Stream, Work},
+    variables::Variables,
 };
 use crate::{
     model::{
@@ -18,11 +19,13 @@ use crate::{
         rule::{self, Outcome, ensure},
         table::Handle,
     },
-    ptx::{Grid, Kernel, Launch, Module, Target},
+    ptx::{Environment, Grid, Kernel, Launch, Module, Target},
 };
 
 pub(super) struct Library {
     kernels: Vec<Handle>,
+    pub(super) module: Arc<Module>,
+    pub(super) variables: Variables,
 }
 
 /// What a `CUkernel` names.
@@ -46,6 +49,18 @@ impl LibraryKernel {
     /// What is left of `total` bytes of shared memory after the kernel's static ones.
     fn shared_left(&self, total: u32) -> u32 {
         total.saturating_sub(self.code.static_shared().try_into().unwrap_or(u32::MAX))
+    }
+
+    /// How many blocks fit on an SM by their threads and shared memory. Registers, which only
+    /// a compiler can count, may leave room for fewer.
+    pub(crate) fn blocks_per_sm(&self, threads: u32, dynamic_shared: usize) -> u32 {
+        const RESERVED_SHARED: usize = 1 << 10;
+        const SM_THREADS: u32 = 2048;
+        const SM_BLOCKS: u32 = 32;
+        let shared = dynamic_shared.saturating_add(self.code.static_shared() + RESERVED_SHARED);
+        let by_shared = (OPT_IN_SHARED as usize + RESERVED_SHARED) / shared;
+        let by_threads = SM_THREADS / threads.next_multiple_of(32);
+        SM_BLOCKS.min(by_threads).min(by_shared as u32)
     }
 
     pub(crate) fn max_dynamic_shared(&self, gpu: usize) -> u32 {
@@ -81,6 +96,7 @@ pub(crate) struct Shape {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) dynamic_shared: u32,
+    pub(crate) is_cooperative: bool,
 }
 
 pub(crate) struct KernelLaunch {
@@ -144,8 +160,12 @@ impl Call<'_> {
     pub(crate) fn load_library(&mut self, image: &[u8]) -> Outcome<Handle> {
         const CUBIN: &[u8] = b"\x7fELF";
         const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
+        /// What nvcc's host code puts around a fatbin.
+        const WRAPPER: &[u8] = &0x4662_43b1_u32.to_le_bytes();
         ensure!(
-            !image.starts_with(CUBIN) && !image.starts_with(FATBIN),
+            ![CUBIN, FATBIN, WRAPPER]
+                .iter()
+                .any(|magic| image.starts_with(magic)),
             rule::NOT_SIMULATED,
             "the image is a cubin or a fatbin, and the simulator runs only PTX text"
         );
@@ -179,6 +199,8 @@ impl Call<'_> {
             self.process,
             Library {
                 kernels: Vec::new(),
+                module: Arc::clone(&module),
+                variables: Variables::new(),
             },
         );
         for code in module.kernels() {
@@ -219,6 +241,7 @@ impl Call<'_> {
         world
             .functions
             .sweep(self.process, |function| kernels.contains(&function.kernel));
+        world.free_variables(library, None);
         world.libraries.remove(self.process, library)
     }
 
@@ -243,6 +266,15 @@ impl Call<'_> {
             loaded: false,
         };
         Ok(known.unwrap_or_else(|| self.world.functions.insert(self.process, unloaded)))
+    }
+
+    /// The kernel that a `CUkernel` or a `CUfunction` names.
+    pub(crate) fn kernel_of(&self, handle: Handle) -> Outcome<&LibraryKernel> {
+        let kernel = match self.world.kernels.contains(handle) {
+            true => handle,
+            false => self.world.functions.get(self.process, handle)?.kernel,
+        };
+        self.world.kernels.get(self.process, kernel)
     }
 
     /// A function's first load may wait for all the work in its context.
@@ -292,6 +324,7 @@ impl Call<'_> {
                 grid,
                 block,
                 dynamic_shared,
+                is_cooperative,
             },
         ) = (kernel.code.name(), shape);
         let within = |sizes: [u32; 3], limits: [u32; 3]| {
@@ -323,7 +356,41 @@ impl Call<'_> {
             "{name} is allowed {allowed} bytes of dynamic shared memory, not {dynamic_shared}"
         );
 
+        let context = stream.scope.primary;
+        let green = stream
+            .scope
+            .green
+            .filter(|green| model.greens.contains(*green));
+        let mut environment = Environment {
+            sms: green.map_or_else(Vec::new, |green| {
+                Vec::from_iter(model.greens[green].resources.sms.sms.iter().copied())
+            }),
+            sm_count: model.machine.hardware.sm_count,
+            ..Environment::default()
+        };
+        if is_cooperative {
+            let blocks = grid.map(u64::from).iter().product::<u64>();
+            let room = u64::from(kernel.blocks_per_sm(threads, dynamic_shared as usize))
+                * environment.usable_sms() as u64;
+            ensure!(
+                blocks <= room,
+                rule::COOPERATIVE_TOO_LARGE,
+                "{room} blocks of {name} can be resident together, not {blocks}"
+            );
+        }
+        let (library, code) = (kernel.library, Arc::clone(&kernel.code));
+        if !code.globals().is_empty() {
+            environment.variables = world.variable_addresses(library, context, code.globals())?;
+        }
+        let workspace = is_cooperative
+            .then(|| world.grid_workspace(context))
+            .transpose()?;
+        environment.workspace = workspace;
+        environment.number = world.next_sequence();
+
+        let model = &mut world.model;
         let launch = Launch {
+            environment,
             grid,
             block,
             dynamic_shared: dynamic_shared as usize,
@@ -334,7 +401,6 @@ impl Call<'_> {
                 .unwrap_or_else(|| model.rng.usize(1..=4)),
             seed: model.rng.u64(..),
         };
-        let (library, code) = (kernel.library, Arc::clone(&kernel.code));
         let launch = KernelLaunch {
             library,
             code,
@@ -342,6 +408,9 @@ impl Call<'_> {
             grid: None,
         };
         world.enqueue(stream, Work::Launch(Box::new(launch)));
+        if let Some(workspace) = workspace {
+            world.enqueue(stream, Work::Free(workspace));
+        }
         Ok(())
     }
 }

@@ -6,10 +6,12 @@ mod engine;
 pub(crate) mod faults;
 mod green;
 pub(crate) mod library;
+mod printed;
 mod scheduler;
 mod shadow;
 pub(crate) mod stream;
 pub(crate) mod transfer;
+mod variables;
 
 use std::{
     any::Any,
@@ -24,6 +26,7 @@ pub(crate) use self::engine::{Call, Engine, Executor};
 use self::{
     faults::Faults,
     library::{Function, Library, LibraryKernel},
+    printed::Printed,
     shadow::Shadow,
     stream::{Event, Queue, Stream},
 };
@@ -54,6 +57,7 @@ pub(crate) struct World {
     sequence: u64,
     slices: u64,
     started: Instant,
+    pub(crate) printed: Printed,
     shadow: Shadow,
     /// Since when the host has waited for kernels that only poll.
     stalled_since: Option<Instant>,
@@ -86,6 +90,7 @@ impl World {
             sequence: 0,
             slices: 0,
             started: Instant::now(),
+            printed: Printed::default(),
             shadow: Shadow::default(),
             stalled_since: None,
             calls: BTreeMap::new(),
@@ -144,6 +149,7 @@ impl World {
         let state = &mut self.model.contexts[context];
         let (process, gpu, faulted) = (state.process, state.gpu, state.sticky.take().is_some());
 
+        self.free_variables_in(context);
         let mut swept = self.model.sweep_allocations(context);
         // The streams of a destroyed green context stay, to be destroyed or to leak.
         let goes = |scope: Scope| scope.primary == context && (faulted || scope.green.is_none());

@@ -145,6 +145,7 @@ impl World {
             who,
             (&mut self.shadow, start),
             self.started,
+            &mut self.printed,
             &mut self.fail_next_transfer,
         )
     }
@@ -227,13 +228,16 @@ impl World {
     }
 
     pub(super) fn fault(&mut self, context: Handle, fault: &Fault) {
-        if fault.kind != FaultKind::Trap {
+        if fault.kind == FaultKind::Assert {
+            self.printed.print_error(&fault.detail);
+        } else if fault.kind != FaultKind::Trap {
             let state = &self.model.contexts[context];
             let detail = format!("GPU {} in {}: {}", state.gpu, state.process, fault.detail);
             self.model.log.record(Violation::new(fault.rule, &detail));
         }
         let code = match fault.kind {
             FaultKind::IllegalAddress => CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+            FaultKind::Assert => CUresult::CUDA_ERROR_ASSERT,
             FaultKind::MisalignedAddress => CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
             FaultKind::Undefined | FaultKind::Trap => CUresult::CUDA_ERROR_LAUNCH_FAILED,
         };

@@ -98,6 +98,7 @@ impl Model {
             Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
             | Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
             | Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
+            | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
             | Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
@@ -114,8 +115,7 @@ impl Model {
             | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_KMT_HANDLE_SUPPORTED => 0,
 
             // The hardware has these, but the simulator does not.
-            Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
-            | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
+            Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED => 0,
 
             Attribute::CU_DEVICE_ATTRIBUTE_LOGICAL_ENDPOINT_MULTICAST_SUPPORTED => {

@@ -125,9 +125,11 @@ rules! {
     PTX_TOO_NEW = "ptx-too-new", Refused, CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     PTX_TARGET = "ptx-target", Refused, CUDA_ERROR_NO_BINARY_FOR_GPU;
     KERNEL_NOT_FOUND = "kernel-not-found", Refused, CUDA_ERROR_NOT_FOUND;
+    VARIABLE_NOT_FOUND = "variable-not-found", Refused, CUDA_ERROR_NOT_FOUND;
     LIBRARY_IN_USE = "library-in-use", Undefined, CUDA_ERROR_INVALID_VALUE;
     LAUNCH_SHAPE = "launch-shape", Refused, CUDA_ERROR_INVALID_VALUE;
     LAUNCH_SHARED_MEMORY = "launch-shared-memory", Refused, CUDA_ERROR_INVALID_VALUE;
+    COOPERATIVE_TOO_LARGE = "cooperative-too-large", Refused, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     LAUNCH_PARAMETERS = "launch-parameters", Refused, CUDA_ERROR_INVALID_VALUE;
 
     IDS_EXHAUSTED = "ids-exhausted", Refused, CUDA_ERROR_OUT_OF_MEMORY;

@@ -55,6 +55,8 @@ pub(crate) enum FaultKind {
     Undefined,
     /// The kernel executed `trap`, which is legal and so no violation.
     Trap,
+    /// An `assert` failed, which is no violation either.
+    Assert,
 }
 
 /// Why a grid stopped.
@@ -116,6 +118,9 @@ pub(crate) trait Bus {
 
     /// Asked once for each fabric operation, when it is issued.
     fn link_error(&mut self) -> Option<LinkError>;
+
+    /// Takes the output of one `printf`.
+    fn print(&mut self, text: &str) -> Result<(), Fault>;
 
     /// `%globaltimer`, in nanoseconds.
     fn now(&mut self) -> u64;

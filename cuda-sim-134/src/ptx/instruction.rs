@@ -34,7 +34,8 @@ impl Register {
     }
 }
 
-/// A special register that is constant for a thread's life. The number is the axis.
+/// A special register or an address, which stays the same while a routine runs. The first four
+/// have an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Special {
     Thread(usize),
@@ -43,25 +44,31 @@ pub(super) enum Special {
     GridSize(usize),
     Lane,
     Warp,
-    LaneMask { below: bool, own: bool, above: bool },
+    LaneMask {
+        below: bool,
+        own: bool,
+        above: bool,
+    },
     DynamicSharedStart,
     DynamicSharedSize,
-}
-
-/// All that running a kernel needs.
-#[derive(Debug)]
-pub(super) struct Program {
-    /// Ends with an exit, so no thread runs off its end.
-    pub(super) code: Vec<Instruction>,
-    /// The instruction that each use of a label leads to.
-    pub(super) targets: Vec<u32>,
-    pub(super) registers: usize,
-    pub(super) constants: Vec<(Register, u64)>,
-    pub(super) specials: Vec<(Register, Special)>,
-    pub(super) static_shared: usize,
-    /// Where dynamic shared memory starts, counted from the block's first variable.
-    pub(super) dynamic_shared_offset: usize,
-    pub(super) local_bytes: usize,
+    SharedSize {
+        reserved: bool,
+    },
+    Sm,
+    SmCount,
+    GridNumber,
+    IsExplicitCluster,
+    Fixed(u64),
+    /// Half of the address of a cooperative grid's workspace.
+    Workspace {
+        shift: u8,
+    },
+    /// The address of the module's shared variable of this number.
+    Shared(u32),
+    /// The same for a global variable.
+    Global(u32),
+    /// The local address of this offset in the routine's frame.
+    Frame(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -298,6 +305,27 @@ pub(super) enum BlockOp {
     Sleep,
     Trap,
     Exit,
+    /// Passes what the program's `calls[site]` lists.
+    Call {
+        callee: Callee,
+        site: u32,
+    },
+    Return,
+    /// `alloca`
+    Allocate {
+        d: Register,
+        size: Register,
+        alignment: u32,
+    },
+    /// A `mov` of 128 bits.
+    Repack {
+        d: Vector,
+        a: Vector,
+    },
+    ActiveMask {
+        d: Register,
+    },
+    Copy(CopyOp),
     /// Waits for the lanes in `mask` to reach the same kind of instruction.
     Collective {
         mask: Register,
@@ -317,6 +345,42 @@ pub(super) enum BlockOp {
         newest_left: u32,
         reads_only: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Callee {
+    /// By its number in the module.
+    Function(u32),
+    Pointer(Register),
+}
+
+/// `cp.async` without `.bulk`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum CopyOp {
+    Start {
+        to: Address,
+        from: Address,
+        size: u8,
+        source: CopySource,
+    },
+    Commit,
+    Wait {
+        newest_left: u32,
+    },
+    WaitAll,
+    /// Arrives when the thread's copies are complete. Only with `.noinc` does that count.
+    Arrive {
+        barrier: Address,
+        counts: bool,
+    },
+}
+
+/// How much of a copy is read. The rest is zeros.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum CopySource {
+    Bytes(Register),
+    /// All of it, or nothing if the predicate holds.
+    Unless(Predicate),
 }
 
 /// The threads that an operation can synchronise with. A cluster is one block.
@@ -397,6 +461,19 @@ impl Space {
             .find(|space| space.window() >> 32 == generic >> 32)
             .unwrap_or(Self::Global)
     }
+
+    /// The space that an address in this one means, never the generic one, and the address there.
+    #[inline]
+    pub(super) fn locate(self, address: u64) -> (Self, u64) {
+        let space = match self {
+            Self::Generic => Self::of(address),
+            space => space,
+        };
+        match space {
+            Self::Global => (space, address),
+            _ => (space, Type::B32.truncate(address)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -407,18 +484,10 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// The space that is meant, never the generic one, and the address in it.
     #[inline]
     pub(super) fn resolve(self, registers: &[u64]) -> (Space, u64) {
         let address = registers[self.base.index()].wrapping_add_signed(self.offset.into());
-        let space = match self.space {
-            Space::Generic => Space::of(address),
-            space => space,
-        };
-        match space {
-            Space::Global => (space, address),
-            _ => (space, Type::B32.truncate(address)),
-        }
+        self.space.locate(address)
     }
 }
 
@@ -433,6 +502,20 @@ pub(super) struct Vector {
 impl Vector {
     /// The size of the longest vector.
     pub(super) const MAX_BYTES: usize = 32;
+
+    /// One register, or the halves of a 128-bit one.
+    pub(super) fn single(ty: Type, register: Register) -> Self {
+        let mut slots = [register; 8];
+        if ty != Type::B128 {
+            return Self { ty, len: 1, slots };
+        }
+        slots[1].0 += 1;
+        Self {
+            ty: Type::B64,
+            len: 2,
+            slots,
+        }
+    }
 
     #[inline]
     pub(super) fn registers(&self) -> &[Register] {
@@ -464,6 +547,12 @@ pub(super) enum Collective {
     Reduce {
         reduction: Reduction,
         d: Register,
+        a: Register,
+    },
+    Match {
+        all: bool,
+        ty: Type,
+        d: [Register; 2],
         a: Register,
     },
     Elect {
@@ -573,6 +662,8 @@ pub(super) struct Issue {
     pub(super) byte_mask: Register,
     /// An operation without a barrier belongs to a bulk async-group.
     pub(super) barrier: Option<Address>,
+    /// The input of a fabric atomic, whose `shared` takes the old value.
+    pub(super) input: Option<Address>,
 }
 
 /// What happens to the remote side.
@@ -583,12 +674,21 @@ pub(super) enum Action {
     Reduce(Reduction),
     /// Every replica is read, and they are reduced on the way.
     Pull(Pull),
+    Atomic(Atom),
+}
+
+/// What `fabric.try_atom` does to its element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Atom {
+    Reduce(Reduction),
+    Exchange(Type),
+    CompareAndSwap(Type),
 }
 
 impl Action {
     /// Whether the data moves into shared memory.
     pub(super) fn fetches(self) -> bool {
-        matches!(self, Self::Read | Self::Pull(_))
+        matches!(self, Self::Read | Self::Pull(_) | Self::Atomic(_))
     }
 }
 

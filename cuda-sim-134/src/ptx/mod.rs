@@ -11,6 +11,7 @@ mod math;
 mod module;
 mod order;
 mod parse;
+mod program;
 mod run;
 mod types;
 
@@ -18,6 +19,6 @@ mod types;
 mod tests;
 
 pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place};
-pub(crate) use module::{Kernel, Module, Param, ParseError, Target};
+pub(crate) use module::{Global, Kernel, Module, Param, ParseError, Target};
 pub(crate) use order::{Copier, End, History, Past, Start};
-pub(crate) use run::{Grid, Launch, Progress};
+pub(crate) use run::{Environment, Grid, Launch, Progress};

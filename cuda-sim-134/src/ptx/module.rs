@@ -1,8 +1,9 @@
 //! A parsed module and its kernels.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::instruction::Program;
+use super::program::Program;
 
 /// Why a text was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,7 +20,7 @@ pub(crate) struct Target {
     pub(crate) suffix: Option<char>,
 }
 
-/// Where a kernel parameter lies in the parameter bytes.
+/// Where a parameter lies in a kernel's parameter bytes, or in a function's frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Param {
     pub(crate) offset: usize,
@@ -32,6 +33,30 @@ pub(crate) struct Module {
     pub(super) version: (u32, u32),
     pub(super) target: Target,
     pub(super) kernels: Vec<Arc<Kernel>>,
+    pub(super) globals: Vec<Global>,
+}
+
+/// A `.global` or `.const` variable. Both live in global memory, which the caller provides.
+#[derive(Debug)]
+pub(crate) struct Global {
+    pub(crate) name: String,
+    pub(crate) size: usize,
+    pub(crate) alignment: usize,
+    pub(crate) is_managed: bool,
+    /// The runs of bytes that its initialiser gives, each with its offset. The rest is zero.
+    pub(crate) values: Vec<(usize, Vec<u8>)>,
+    pub(crate) pointers: Vec<Pointer>,
+}
+
+/// Bytes of an initialiser that come from a variable's address.
+#[derive(Debug)]
+pub(crate) struct Pointer {
+    /// Where they go.
+    pub(crate) offset: usize,
+    /// The number of the variable, and how far into it the pointer points.
+    pub(crate) target: (u32, i64),
+    /// Which of the address's eight bytes they are.
+    pub(crate) bytes: Range<usize>,
 }
 
 impl Module {
@@ -51,6 +76,11 @@ impl Module {
 
     pub(crate) fn kernels(&self) -> &[Arc<Kernel>] {
         &self.kernels
+    }
+
+    /// A variable's number is its index here.
+    pub(crate) fn globals(&self) -> &[Global] {
+        &self.globals
     }
 }
 
@@ -82,6 +112,11 @@ impl Kernel {
     /// The bytes of shared memory that a block needs before any dynamic ones.
     pub(crate) fn static_shared(&self) -> usize {
         self.program.static_shared
+    }
+
+    /// The numbers of the global variables whose addresses a launch must give.
+    pub(crate) fn globals(&self) -> &[u32] {
+        &self.program.globals
     }
 
     /// The largest block that `.maxntid` or `.reqntid` allows.

@@ -32,6 +32,8 @@ impl Type {
     pub(super) const B16: Self = Self::new(Kind::Bits, 16);
     pub(super) const B32: Self = Self::new(Kind::Bits, 32);
     pub(super) const B64: Self = Self::new(Kind::Bits, 64);
+    /// Takes two slots, the low half first. No arithmetic has this type.
+    pub(super) const B128: Self = Self::new(Kind::Bits, 128);
 
     pub(super) const fn new(kind: Kind, bits: u8) -> Self {
         Self { kind, bits }
@@ -45,6 +47,7 @@ impl Type {
             "b16" => (Kind::Bits, 16),
             "b32" => (Kind::Bits, 32),
             "b64" => (Kind::Bits, 64),
+            "b128" => (Kind::Bits, 128),
             "u8" => (Kind::Unsigned, 8),
             "u16" => (Kind::Unsigned, 16),
             "u32" => (Kind::Unsigned, 32),

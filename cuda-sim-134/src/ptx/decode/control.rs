@@ -3,7 +3,7 @@
 use super::Decoder;
 use super::memory::REDUCE_OPS;
 use crate::ptx::instruction::{
-    BarrierRole, BlockBarrier, BlockOp, Collective, Op, Register, Shuffle, Special, Tally, Vote,
+    BarrierRole, BlockBarrier, BlockOp, Collective, Op, Register, Shuffle, Tally, Vote,
 };
 use crate::ptx::math::{ReduceOp, Reduction};
 use crate::ptx::parse::{Meaning, Parsed};
@@ -14,7 +14,7 @@ impl Decoder<'_, '_, '_> {
         self.flag("uni");
         let label = self.name()?;
         Ok(Op::Branch {
-            target: self.symbols.use_label(label, self.line),
+            target: self.symbols.use_label(label, self.symbols.line),
         })
     }
 
@@ -36,18 +36,24 @@ impl Decoder<'_, '_, '_> {
         Ok(BlockOp::Sleep)
     }
 
-    /// Nothing promises that lanes run together, and here each runs alone.
-    pub(super) fn activemask(&mut self) -> Parsed<Op> {
+    pub(super) fn activemask(&mut self) -> Parsed<BlockOp> {
         let ty = self.ty("b32")?;
-        let own_lane = Special::LaneMask {
-            below: false,
-            own: true,
-            above: false,
-        };
-        Ok(Op::Move {
+        Ok(BlockOp::ActiveMask {
             d: self.result(ty)?,
-            a: self.symbols.special(own_lane)?,
         })
+    }
+
+    pub(super) fn match_lanes(&mut self) -> Parsed<BlockOp> {
+        self.needs("`match`", (6, 0), 70)?;
+        let all = self.one_of(&["any", "all"])? == "all";
+        let ty = self.ty("b32 b64")?;
+        let d = if all {
+            self.result_and_predicate(Type::B32)?
+        } else {
+            [self.result(Type::B32)?, Register::SINK]
+        };
+        let a = self.source(ty)?;
+        self.collective(Collective::Match { all, ty, d, a })
     }
 
     pub(super) fn bar(&mut self) -> Parsed<BlockOp> {

@@ -2,12 +2,13 @@
 
 use super::Decoder;
 use super::operands::Role;
-use crate::ptx::instruction::{BlockOp, Space, Vector};
+use crate::ptx::instruction::{BlockOp, Op, Register, Space, Vector};
 use crate::ptx::math::{ReduceOp, Reduction};
-use crate::ptx::parse::Parsed;
+use crate::ptx::parse::{Operand, Parsed};
 use crate::ptx::types::{Format, Kind, Type};
 
-/// A block is a cluster of one, so its cluster's shared memory is its own.
+/// A block is a cluster of one, so its cluster's shared memory is its own. Constant memory is
+/// global memory.
 pub(super) const SPACES: &[(&str, Space)] = &[
     ("global", Space::Global),
     ("shared", Space::Shared),
@@ -16,6 +17,8 @@ pub(super) const SPACES: &[(&str, Space)] = &[
     ("local", Space::Local),
     ("param", Space::Param),
     ("param::entry", Space::Param),
+    ("param::func", Space::Param),
+    ("const", Space::Global),
 ];
 
 pub(super) const REDUCE_OPS: &[(&str, ReduceOp)] = &[
@@ -59,7 +62,7 @@ impl Decoder<'_, '_, '_> {
     }
 
     pub(super) fn st(&mut self) -> Parsed<BlockOp> {
-        let space = self.space_among(&[Space::Global, Space::Shared, Space::Local]);
+        let space = self.space_among(&[Space::Global, Space::Shared, Space::Local, Space::Param]);
         let semantics = self.access_semantics("release")?;
         if semantics.scope.is_none() {
             self.any_of(&["wb", "cg", "cs", "wt"]);
@@ -67,6 +70,9 @@ impl Decoder<'_, '_, '_> {
         self.eviction_hints();
         let (ty, len) = self.access_shape(space)?;
         let address = self.address(space)?;
+        if address.space == Space::Param {
+            return Err("only the parameters of a function or a call can be written".into());
+        }
         let a = self.vector(ty, len, Role::WideSource)?;
         self.cache_policy()?;
         Ok(BlockOp::Store {
@@ -76,12 +82,12 @@ impl Decoder<'_, '_, '_> {
         })
     }
 
-    /// Takes the qualifier of one of `spaces`. Without one, the address is generic.
+    /// Takes the qualifier of one of `spaces`, but not `.const`. Without one, the address is generic.
     pub(super) fn space_among(&mut self, spaces: &[Space]) -> Space {
         let table: Vec<_> = SPACES
             .iter()
             .copied()
-            .filter(|entry| spaces.contains(&entry.1))
+            .filter(|entry| spaces.contains(&entry.1) && entry.0 != "const")
             .collect();
         self.lookup(&table).unwrap_or(Space::Generic)
     }
@@ -103,6 +109,9 @@ impl Decoder<'_, '_, '_> {
 
     fn access_shape(&mut self, space: Space) -> Parsed<(Type, u8)> {
         let len = self.vector_len();
+        if len == 1 && self.flag("b128") {
+            return self.needs("`.b128`", (8, 3), 70).map(|()| (Type::B128, 1));
+        }
         let ty = self.ty(if len == 8 {
             "b32 u32 s32 f32"
         } else {
@@ -122,7 +131,8 @@ impl Decoder<'_, '_, '_> {
         let semantics = self.atomic_semantics(returns);
         if returns && self.flag("cas") {
             let space = self.space_among(&[Space::Global, Space::Shared]);
-            let ty = self.ty("b16 b32 b64")?;
+            let ty = self.ty("b16 b32 b64 b128")?;
+            self.check_wide_atomic(ty)?;
             let (d, address) = (self.result(ty)?, self.address(space)?);
             return Ok(BlockOp::CompareAndSwap {
                 address,
@@ -148,7 +158,11 @@ impl Decoder<'_, '_, '_> {
         self.cache_policy()?;
         Ok(BlockOp::Atomic {
             address,
-            reduction,
+            // An exchange of 128 bits is one of two halves.
+            reduction: Reduction {
+                ty: b.ty,
+                ..reduction
+            },
             d,
             b,
             semantics,
@@ -165,6 +179,7 @@ impl Decoder<'_, '_, '_> {
             (ReduceOp::Add, 1) => "u32 s32 u64 f16 f16x2 bf16 bf16x2 f32 f64",
             (ReduceOp::Min | ReduceOp::Max, 1) => "u32 s32 u64 s64",
             (ReduceOp::Increment | ReduceOp::Decrement, 1) => "u32",
+            (ReduceOp::Exchange, 1) => "b32 b64 b128",
             (_, 1) => "b32 b64",
             (ReduceOp::Add | ReduceOp::Min | ReduceOp::Max, 8) => "f16 bf16",
             (ReduceOp::Add, _) => "f16 f16x2 bf16 bf16x2 f32",
@@ -175,6 +190,7 @@ impl Decoder<'_, '_, '_> {
             self.needs("a vector atomic", (8, 1), 90)?;
         }
         let ty = self.ty(types)?;
+        self.check_wide_atomic(ty)?;
         if matches!(ty.format(), Some(Format::F16 | Format::Bf16)) {
             self.require("noftz")?;
         }
@@ -184,5 +200,36 @@ impl Decoder<'_, '_, '_> {
             flush = false;
         }
         Ok(Reduction { op, ty, flush })
+    }
+
+    fn check_wide_atomic(&self, ty: Type) -> Parsed<()> {
+        if ty == Type::B128 {
+            self.needs("a 128-bit atomic", (8, 3), 90)?;
+        }
+        Ok(())
+    }
+
+    /// `mov.b128`, between registers or to and from their parts.
+    pub(super) fn wide_move(&mut self) -> Parsed<BlockOp> {
+        self.needs("`.b128`", (8, 3), 70)?;
+        let mut side = |role| match self.operands.front() {
+            Some(Operand::Vector(parts)) if parts.len() == 4 => self.vector(Type::B32, 4, role),
+            Some(Operand::Vector(_)) => self.vector(Type::B64, 2, role),
+            _ => self.vector(Type::B128, 1, role),
+        };
+        Ok(BlockOp::Repack {
+            d: side(Role::Result)?,
+            a: side(Role::Source)?,
+        })
+    }
+
+    /// `isspacep.const`. A pointer to a constant is a global one.
+    pub(super) fn is_constant(&mut self) -> Parsed<Op> {
+        let d = self.result(Type::PREDICATE)?;
+        self.source(Type::B64)?;
+        Ok(Op::Move {
+            d,
+            a: Register::ZERO,
+        })
     }
 }

@@ -3,11 +3,14 @@
 //! Each decoder takes the qualifiers that it understands out of a set. One that is left over is
 //! an error, so none is ever ignored by accident.
 
+mod call;
 mod compare;
 mod control;
 mod convert;
+mod copy;
 mod fence;
 mod float;
+mod hint;
 mod integer;
 mod mbarrier;
 mod memory;
@@ -44,8 +47,8 @@ pub(super) fn instruction<'a>(
         operands,
     } = statement;
     let is_guarded = guard.is_some();
+    symbols.line = line;
     let mut decoder = Decoder {
-        line,
         qualifiers: qualifiers.clone(),
         operands: guard.into_iter().chain(operands).collect(),
         symbols,
@@ -60,7 +63,6 @@ pub(super) fn instruction<'a>(
 /// The parts of a statement that have not been understood yet.
 #[derive(Debug)]
 struct Decoder<'a, 'm, 's> {
-    line: u32,
     qualifiers: Vec<&'a str>,
     operands: VecDeque<Operand<'a>>,
     symbols: &'s mut Symbols<'a, 'm>,
@@ -81,7 +83,7 @@ impl<'a> Decoder<'a, '_, '_> {
         }
         Ok(Instruction {
             guard,
-            line: self.line,
+            line: self.symbols.line,
             op,
         })
     }
@@ -92,16 +94,23 @@ impl<'a> Decoder<'a, '_, '_> {
             .iter()
             .any(|name| Type::named(name).and_then(Type::format).is_some());
         let block_op = match opcode {
+            "mov" if self.flag("b128") => self.wide_move()?,
             "mov" => return self.mov(),
             "cvt" => return self.cvt(),
             "cvta" => return self.cvta(),
+            "isspacep" if self.flag("const") => return self.is_constant(),
             "isspacep" => return self.isspacep(),
             "setp" => return self.setp(),
             "set" => return self.set(),
             "slct" => return self.slct(),
             "selp" => return self.selp(),
             "bra" => return self.bra(),
-            "activemask" => return self.activemask(),
+            "prefetch" | "prefetchu" => return self.cache_hint(false),
+            "discard" | "applypriority" => return self.cache_hint(true),
+            "cp" if self.flag("prefetch") => return self.bulk_prefetch(),
+            "createpolicy" => return self.createpolicy(),
+            "griddepcontrol" => return self.griddepcontrol(),
+            "pmevent" => return self.pmevent(),
             "fence" => return self.fence(),
             "membar" => return self.membar(),
             "mbarrier" => return self.mbarrier(),
@@ -117,13 +126,18 @@ impl<'a> Decoder<'a, '_, '_> {
             "redux" => self.redux()?,
             "elect" => self.elect()?,
             "nanosleep" => self.nanosleep()?,
+            "activemask" => self.activemask()?,
+            "match" => self.match_lanes()?,
+            "call" => self.call()?,
+            "alloca" => self.alloca()?,
+            "cp" if !self.qualifiers.contains(&"bulk") => self.small_copy()?,
             "cp" => self.cp()?,
             "fabric" => self.fabric()?,
-            "trap" => BlockOp::Trap,
+            "trap" | "brkpt" => BlockOp::Trap,
             "exit" => BlockOp::Exit,
             "ret" => {
                 self.flag("uni");
-                BlockOp::Exit
+                self.symbols.way_out()
             }
             _ if is_float || self.qualifiers.contains(&"f32x2") => return self.float(opcode),
             _ => return self.integer(opcode),

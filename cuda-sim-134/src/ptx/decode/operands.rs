@@ -3,7 +3,7 @@
 use super::Decoder;
 use crate::ptx::instruction::{Address, Predicate, Register, Space, Vector};
 use crate::ptx::parse::{Meaning, Operand, Parsed, Scalar};
-use crate::ptx::types::{Format, Kind, Type};
+use crate::ptx::types::Type;
 
 /// How an instruction uses a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ impl<'a> Decoder<'a, '_, '_> {
     }
 
     /// Takes the next operand.
-    fn operand(&mut self) -> Parsed<Operand<'a>> {
+    pub(super) fn operand(&mut self) -> Parsed<Operand<'a>> {
         self.operands
             .pop_front()
             .ok_or_else(|| "an operand is missing".into())
@@ -86,7 +86,8 @@ impl<'a> Decoder<'a, '_, '_> {
         }
     }
 
-    /// Takes `len` registers in braces, which a single register may go without.
+    /// Takes `len` registers in braces, which a single register may go without. A 128-bit
+    /// register gives its two halves.
     pub(super) fn vector(&mut self, ty: Type, len: u8, role: Role) -> Parsed<Vector> {
         let elements = match self.operand()? {
             Operand::Vector(elements) if elements.len() == usize::from(len) => elements,
@@ -97,7 +98,10 @@ impl<'a> Decoder<'a, '_, '_> {
         for (slot, element) in slots.iter_mut().zip(elements) {
             *slot = self.slot(element, ty, role)?;
         }
-        Ok(Vector { ty, len, slots })
+        Ok(match len {
+            1 => Vector::single(ty, slots[0]),
+            _ => Vector { ty, len, slots },
+        })
     }
 
     /// Takes what is between square brackets.
@@ -122,6 +126,11 @@ impl<'a> Decoder<'a, '_, '_> {
         let offset = i32::try_from(offset)
             .map_err(|_| format!("the offset {offset} needs more than 32 bits"))?;
         let may_be_short = !matches!(space, Space::Global | Space::Generic);
+        // Only a kernel's parameters have a space of their own.
+        let space = match space {
+            Space::Param if self.symbols.argument(name).is_some() => Space::Local,
+            space => space,
+        };
         match self.symbols.resolve(name, None)? {
             Meaning::Register(ty, base) if ty.bits == 64 || (ty.bits == 32 && may_be_short) => {
                 Ok(Address {
@@ -152,6 +161,9 @@ impl<'a> Decoder<'a, '_, '_> {
     pub(super) fn slot(&mut self, scalar: Scalar<'a>, ty: Type, role: Role) -> Parsed<Register> {
         let is_result = matches!(role, Role::Result | Role::WideResult);
         let (name, component) = match scalar {
+            Scalar::Name { name: "_", .. } | Scalar::Integer(_) if ty == Type::B128 => {
+                return Err("a 128-bit operand must be a register".into());
+            }
             Scalar::Name {
                 name: "_",
                 component: None,
@@ -167,15 +179,17 @@ impl<'a> Decoder<'a, '_, '_> {
             }
             _ if is_result => return Err("a constant cannot take a result".into()),
             _ => {
-                let bits =
-                    literal(scalar, ty).ok_or("a constant is not of the instruction's type")?;
+                let bits = scalar
+                    .bits(ty)
+                    .ok_or("a constant is not of the instruction's type")?;
                 return self.symbols.constant(bits);
             }
         };
         let may_be_wider = matches!(role, Role::WideSource | Role::WideResult);
         match self.symbols.resolve(name, component)? {
             Meaning::Register(found, slot)
-                if found.bits == ty.bits || (may_be_wider && found.bits > ty.bits) =>
+                if found.bits == ty.bits
+                    || (may_be_wider && (ty.bits..=64).contains(&found.bits)) =>
             {
                 Ok(slot)
             }
@@ -183,24 +197,8 @@ impl<'a> Decoder<'a, '_, '_> {
                 "`{name}` is a {}-bit register, and a {}-bit one is needed",
                 found.bits, ty.bits
             )),
-            Meaning::Special(slot) if role == Role::WideSource => Ok(slot),
+            Meaning::Special(slot) if role == Role::WideSource && ty != Type::B128 => Ok(slot),
             _ => Err(format!("`{name}` is not a register that can be used here")),
         }
     }
-}
-
-fn literal(scalar: Scalar<'_>, ty: Type) -> Option<u64> {
-    Some(match (scalar, ty.kind) {
-        (Scalar::Integer(value), Kind::Predicate) => u64::from(value != 0),
-        (Scalar::Integer(value), Kind::Bits | Kind::Unsigned | Kind::Signed) => value,
-        (Scalar::Single(value), Kind::Float(Format::F32) | Kind::Bits) if ty.bits == 32 => {
-            value.to_bits().into()
-        }
-        (Scalar::Single(value), Kind::Float(Format::F64)) => f64::from(value).to_bits(),
-        (Scalar::Double(value), Kind::Float(Format::F64) | Kind::Bits) if ty.bits == 64 => {
-            value.to_bits()
-        }
-        (Scalar::Double(value), Kind::Float(Format::F32)) => (value as f32).to_bits().into(),
-        _ => return None,
-    })
 }

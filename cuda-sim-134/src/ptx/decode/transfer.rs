@@ -3,12 +3,13 @@
 use super::Decoder;
 use super::memory::{COUNTING_OPS, REDUCE_OPS};
 use super::operands::Role;
-use crate::ptx::instruction::{Action, BlockOp, Collective, Issue, Register, Remote, Space};
+use crate::ptx::instruction::{Action, Atom, BlockOp, Collective, Issue, Register, Remote, Space};
 use crate::ptx::math::{Pull, ReduceOp, Reduction};
 use crate::ptx::parse::{Parsed, Scalar};
 use crate::ptx::types::{Format, Kind, Type};
 
 const BULK_SPACES: &[&str] = &["global", "shared::cta", "shared::cluster"];
+const COMPARABLE: &str = "u32 s32 u64 s64 f16 bf16";
 
 impl Decoder<'_, '_, '_> {
     pub(super) fn cp(&mut self) -> Parsed<BlockOp> {
@@ -20,17 +21,12 @@ impl Decoder<'_, '_, '_> {
             return Ok(BlockOp::CommitGroup);
         }
         if !reduces && self.flag("wait_group") {
-            let Scalar::Integer(count) = self.scalar()? else {
-                return Err("the number of groups must be a constant".into());
-            };
             return Ok(BlockOp::WaitGroup {
-                newest_left: count as u32,
+                newest_left: self.group_count()?,
                 reads_only: self.flag("read"),
             });
         }
-        if let Some(qualifier) =
-            self.any_of(&["tensor", "prefetch", "multicast::cluster", "ignore_oob"])
-        {
+        if let Some(qualifier) = self.any_of(&["tensor", "multicast::cluster", "ignore_oob"]) {
             return Err(format!(
                 "the qualifier `.{qualifier}` is not supported here"
             ));
@@ -61,6 +57,7 @@ impl Decoder<'_, '_, '_> {
         self.cache_policy()?;
         Ok(Issue {
             action: Action::Read,
+            input: None,
             shared,
             remote,
             size,
@@ -87,6 +84,7 @@ impl Decoder<'_, '_, '_> {
         }
         Ok(Issue {
             action,
+            input: None,
             shared,
             remote,
             size,
@@ -99,7 +97,7 @@ impl Decoder<'_, '_, '_> {
         let op = self.choose(&[REDUCE_OPS, COUNTING_OPS].concat())?;
         let ty = self.ty(match op {
             ReduceOp::Add => "u32 s32 u64 f16 bf16 f32 f64",
-            ReduceOp::Min | ReduceOp::Max => "u32 s32 u64 s64 f16 bf16",
+            ReduceOp::Min | ReduceOp::Max => COMPARABLE,
             ReduceOp::Increment | ReduceOp::Decrement => "u32",
             _ => "b32 b64",
         })?;
@@ -120,6 +118,7 @@ impl Decoder<'_, '_, '_> {
             "try_get",
             "try_red",
             "try_pullred",
+            "try_atom",
             "submit",
             "wait",
         ])?;
@@ -147,6 +146,7 @@ impl Decoder<'_, '_, '_> {
         }
         let issue = match form {
             "try_pullred" => return self.fabric_pull(),
+            "try_atom" => self.fabric_atom()?,
             "try_get" => {
                 self.require("b128")?;
                 self.fabric_fetch(Action::Read)?
@@ -156,7 +156,7 @@ impl Decoder<'_, '_, '_> {
                 self.fabric_send(Action::Write)?
             }
             _ => {
-                let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32 f64")?;
+                let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32 f64", COMPARABLE)?;
                 self.fabric_send(Action::Reduce(reduction))?
             }
         };
@@ -168,10 +168,31 @@ impl Decoder<'_, '_, '_> {
         Ok(BlockOp::Issue(issue))
     }
 
+    fn fabric_atom(&mut self) -> Parsed<Issue> {
+        self.needs("`fabric.try_atom`", (9, 4), 100)?;
+        self.require("mbarrier::complete_tx::16B")?;
+        let atom = match self.any_of(&["exch", "cas"]) {
+            Some("exch") => Atom::Exchange(self.ty("b32 b64 b128")?),
+            Some(_) => Atom::CompareAndSwap(self.ty("b32 b64 b128")?),
+            None => Atom::Reduce(
+                self.fabric_reduction("u32 u64 f16x2 bf16x2 f32 f64", "u32 u64 f16x2 bf16x2")?,
+            ),
+        };
+        Ok(Issue {
+            action: Action::Atomic(atom),
+            remote: self.handle(false, false)?,
+            shared: self.address(Space::Shared)?,
+            input: Some(self.address(Space::Shared)?),
+            barrier: Some(self.address(Space::Shared)?),
+            size: self.symbols.constant(16)?,
+            byte_mask: Register::ONES,
+        })
+    }
+
     fn fabric_pull(&mut self) -> Parsed<BlockOp> {
         self.require("multimem")?;
         self.require("sync")?;
-        let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32")?;
+        let reduction = self.fabric_reduction("u32 u64 f16 bf16 f32", COMPARABLE)?;
         let widens =
             reduction.op == ReduceOp::Add && reduction.ty.bits == 16 && self.flag("acc::f32");
         if widens && self.dialect.target.suffix.is_none() {
@@ -191,6 +212,7 @@ impl Decoder<'_, '_, '_> {
         self.require("mbarrier::complete_tx::bytes")?;
         Ok(Issue {
             action,
+            input: None,
             shared: self.address(Space::Shared)?,
             remote: self.handle(action != Action::Read, false)?,
             size: self.source(Type::B32)?,
@@ -206,6 +228,7 @@ impl Decoder<'_, '_, '_> {
         let masked = action == Action::Write && !counted && self.flag("cp_mask");
         Ok(Issue {
             action,
+            input: None,
             remote: self.handle(multimem, counted)?,
             shared: self.address(Space::Shared)?,
             size: self.source(Type::B32)?,
@@ -218,11 +241,11 @@ impl Decoder<'_, '_, '_> {
         })
     }
 
-    fn fabric_reduction(&mut self, addable: &str) -> Parsed<Reduction> {
+    fn fabric_reduction(&mut self, addable: &str, comparable: &str) -> Parsed<Reduction> {
         let op = self.choose(REDUCE_OPS)?;
         let ty = self.ty(match op {
             ReduceOp::Add => addable,
-            ReduceOp::Min | ReduceOp::Max => "u32 s32 u64 s64 f16 bf16",
+            ReduceOp::Min | ReduceOp::Max => comparable,
             _ => "b32 b64",
         })?;
         Ok(Reduction {

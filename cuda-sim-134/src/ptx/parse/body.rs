@@ -1,10 +1,11 @@
-//! Reads the statements of one kernel.
+//! Reads the statements of one kernel or function.
 
 use super::lexer::{Lexer, Token};
+use super::link::Unit;
 use super::symbols::{Symbol, Symbols};
 use super::{Dialect, Operand, Parsed, operand, variable};
 use crate::ptx::decode::{self, Statement};
-use crate::ptx::instruction::{BlockOp, Instruction, Op, Predicate, Program, Space};
+use crate::ptx::instruction::{Instruction, Op, Predicate};
 use crate::ptx::types::Type;
 
 const MAX_QUALIFIERS: usize = 24;
@@ -14,8 +15,7 @@ pub(super) fn read<'a>(
     lexer: &mut Lexer<'a>,
     mut symbols: Symbols<'a, '_>,
     dialect: Dialect,
-) -> Parsed<Program> {
-    let mut code = Vec::new();
+) -> Parsed<Unit> {
     lexer.expect_mark('{')?;
     symbols.open_scope()?;
     while symbols.depth() > 0 {
@@ -31,27 +31,35 @@ pub(super) fn read<'a>(
                 };
                 let opcode = lexer.name()?;
                 let statement = statement(lexer, Some(guard), opcode)?;
-                code.push(decode::instruction(statement, &mut symbols, dialect)?);
+                let instruction = decode::instruction(statement, &mut symbols, dialect)?;
+                symbols.push(instruction);
             }
             Token::Name(name) => {
                 if !lexer.accept_mark(':')? {
                     let statement = statement(lexer, None, name)?;
-                    code.push(decode::instruction(statement, &mut symbols, dialect)?);
+                    let instruction = decode::instruction(statement, &mut symbols, dialect)?;
+                    symbols.push(instruction);
                 } else if lexer.accept(Token::Dotted("branchtargets"))? {
                     branch_table(lexer, &mut symbols, name)?;
+                } else if lexer.accept(Token::Dotted("callprototype"))?
+                    || lexer.accept(Token::Dotted("calltargets"))?
+                {
+                    // Each call is checked against the function that it does reach.
+                    lexer.skip_past(';')?;
+                    symbols.declare(name, Symbol::Prototype)?;
                 } else {
-                    symbols.define_label(name, code.len())?;
+                    symbols.define_label(name)?;
                 }
             }
             found => return Err(format!("expected a statement, found {found}")),
         }
     }
-    code.push(Instruction {
+    symbols.push(Instruction {
         guard: Predicate::TRUE,
         line: lexer.line(),
-        op: Op::Block(BlockOp::Exit),
+        op: Op::Block(symbols.way_out()),
     });
-    Ok(symbols.into_program(code))
+    Ok(symbols.finish())
 }
 
 fn statement<'a>(
@@ -86,14 +94,14 @@ fn directive<'a>(
 ) -> Parsed<()> {
     match directive {
         "reg" => registers(lexer, symbols),
-        "shared" | "local" => {
-            let space = if directive == "shared" {
-                Space::Shared
-            } else {
-                Space::Local
+        "shared" | "local" | "param" => {
+            let declared = variable::declaration(lexer)?;
+            let symbol = match directive {
+                "shared" => symbols.module.add_shared(declared.variable),
+                "local" => Symbol::Local(symbols.frame.add_local(declared.variable)?),
+                _ => Symbol::Argument(symbols.frame.add_argument(declared.variable)?),
             };
-            let (name, variable) = variable::declaration(lexer)?;
-            symbols.declare(name, Symbol::Unplaced(space, variable))?;
+            symbols.declare(declared.name, symbol)?;
             lexer.expect_mark(';')
         }
         "pragma" => lexer.skip_past(';'),
@@ -102,7 +110,7 @@ fn directive<'a>(
             Ok(())
         }
         _ => Err(format!(
-            "the directive `.{directive}` is not supported in a kernel"
+            "the directive `.{directive}` is not supported in a body"
         )),
     }
 }

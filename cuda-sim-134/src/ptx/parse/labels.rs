@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Parsed;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Labels<'a> {
     scopes: Vec<Scope<'a>>,
     /// The instruction that each use leads to, once that is known.
@@ -25,6 +25,14 @@ struct Use<'a> {
 }
 
 impl<'a> Labels<'a> {
+    /// Goes on from the targets of the module's earlier routines.
+    pub(super) fn after(targets: Vec<u32>) -> Self {
+        Self {
+            scopes: Vec::new(),
+            targets,
+        }
+    }
+
     pub(super) fn open_scope(&mut self) {
         self.scopes.push(Scope::default());
     }

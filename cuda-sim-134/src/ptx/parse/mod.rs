@@ -1,21 +1,27 @@
-//! Reads a module's text: its header, its variables and the head of each kernel.
+//! Reads a module's text: its header, and the head of each variable, function and kernel.
 
 mod body;
+mod definitions;
+mod frame;
+mod function;
+mod global;
 mod labels;
 mod lexer;
+mod link;
 mod operand;
+mod special;
 mod symbols;
 mod variable;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
+use self::definitions::Definitions;
 use self::lexer::{Lexer, Token};
+use self::link::Entry;
 pub(super) use self::operand::{Operand, Scalar};
 use self::symbols::Symbol;
 pub(super) use self::symbols::{Meaning, Symbols};
-use super::instruction::Space;
-use super::{Kernel, Module, Param, ParseError, Target};
+use super::{Module, Param, ParseError, Target};
 
 /// The error is a cause, to which [`module`] adds the line.
 pub(super) type Parsed<T> = Result<T, String>;
@@ -40,21 +46,22 @@ pub(super) fn module(text: &str) -> Result<Module, ParseError> {
         return Err(ParseError { line: 1, cause });
     }
     let mut lexer = Lexer::new(text);
-    read_module(&mut lexer).map_err(|cause| ParseError {
+    let (dialect, definitions, entries) = read_module(&mut lexer).map_err(|cause| ParseError {
         line: lexer.line(),
         cause,
-    })
+    })?;
+    link::module(dialect, definitions, entries)
 }
 
-fn read_module(lexer: &mut Lexer<'_>) -> Parsed<Module> {
+fn read_module<'a>(lexer: &mut Lexer<'a>) -> Parsed<(Dialect, Definitions<'a>, Vec<Entry>)> {
     let dialect = header(lexer)?;
-    let mut variables = HashMap::new();
-    let mut kernels = Vec::new();
+    let mut module = Definitions::new(dialect.target);
+    let mut entries = Vec::new();
     let mut kernel_names = HashSet::new();
     let mut is_extern = false;
     loop {
         match lexer.take()? {
-            Token::End => break,
+            Token::End => return Ok((dialect, module, entries)),
             Token::Dotted("visible" | "weak" | "common") => continue,
             Token::Dotted("extern") => {
                 is_extern = true;
@@ -65,25 +72,30 @@ fn read_module(lexer: &mut Lexer<'_>) -> Parsed<Module> {
                 if !kernel_names.insert(name) {
                     return Err(format!("the kernel `{name}` is defined twice"));
                 }
-                let symbols = Symbols::new(&variables, dialect.target);
-                kernels.push(Arc::new(kernel(lexer, name, symbols, dialect)?));
+                entries.push(kernel(
+                    lexer,
+                    name,
+                    Symbols::of_kernel(&mut module),
+                    dialect,
+                )?);
             }
-            Token::Dotted(space @ ("shared" | "global" | "const")) => {
-                let (name, variable) = variable::declaration(lexer)?;
-                let symbol = match space {
-                    "shared" if is_extern => Symbol::DynamicShared(variable),
-                    "shared" => Symbol::Unplaced(Space::Shared, variable),
-                    // CUDA's headers declare such variables in modules that never use them.
-                    _ => Symbol::Unsupported(space),
-                };
-                if space != "shared" && lexer.accept_mark('=')? {
-                    lexer.skip_past(';')?;
+            Token::Dotted("func") => function::read(lexer, &mut module, is_extern, dialect)?,
+            Token::Dotted("shared") => {
+                let declared = variable::declaration(lexer)?;
+                lexer.expect_mark(';')?;
+                let symbol = if is_extern {
+                    Symbol::DynamicShared(declared.variable)
                 } else {
-                    lexer.expect_mark(';')?;
-                }
-                if variables.insert(name, symbol).is_some() {
-                    return Err(format!("`{name}` is declared twice"));
-                }
+                    module.add_shared(declared.variable)
+                };
+                module.declare(declared.name, symbol)?;
+            }
+            Token::Dotted("global" | "const") if is_extern => {
+                module.declare(variable::declaration(lexer)?.name, Symbol::Foreign)?;
+                lexer.expect_mark(';')?;
+            }
+            Token::Dotted(space @ ("global" | "const")) => {
+                global::read(lexer, &mut module, space == "const")?;
             }
             Token::Dotted("file") => lexer.skip_line(),
             Token::Dotted("section") => lexer.skip_past('}')?,
@@ -95,11 +107,6 @@ fn read_module(lexer: &mut Lexer<'_>) -> Parsed<Module> {
         }
         is_extern = false;
     }
-    Ok(Module {
-        version: dialect.version,
-        target: dialect.target,
-        kernels,
-    })
 }
 
 fn header(lexer: &mut Lexer<'_>) -> Parsed<Dialect> {
@@ -145,7 +152,8 @@ fn kernel<'a>(
     name: &str,
     mut symbols: Symbols<'a, '_>,
     dialect: Dialect,
-) -> Parsed<Kernel> {
+) -> Parsed<Entry> {
+    let line = lexer.line();
     let params = params(lexer, &mut symbols)?;
     let mut max_threads = None;
     let mut required_block = None;
@@ -158,19 +166,19 @@ fn kernel<'a>(
                     required_block = Some(shape);
                 }
             }
-            // These only guide register allocation.
-            "minnctapersm" | "maxnreg" => _ = lexer.integer()?,
+            // These only guide register allocation, or limit clusters.
+            "minnctapersm" | "maxnreg" | "maxclusterrank" => _ = lexer.integer()?,
             "pragma" => lexer.skip_past(';')?,
             _ => return Err(format!("the directive `.{directive}` is not supported")),
         }
     }
-    let program = body::read(lexer, symbols, dialect)?;
-    Ok(Kernel {
+    Ok(Entry {
+        line,
         name: name.to_owned(),
         params,
         max_threads,
         required_block,
-        program,
+        unit: body::read(lexer, symbols, dialect)?,
     })
 }
 
@@ -182,9 +190,9 @@ fn params<'a>(lexer: &mut Lexer<'a>, symbols: &mut Symbols<'a, '_>) -> Parsed<Ve
     let mut end = 0;
     loop {
         lexer.expect(Token::Dotted("param"))?;
-        let (name, variable) = variable::declaration(lexer)?;
+        let variable::Declaration { name, variable, .. } = variable::declaration(lexer)?;
         let offset = variable.place(&mut end, "parameters", MAX_PARAM_BYTES)?;
-        symbols.declare(name, Symbol::Placed(Space::Param, offset))?;
+        symbols.declare(name, Symbol::KernelParam(offset))?;
         params.push(Param {
             offset,
             size: variable.bytes,

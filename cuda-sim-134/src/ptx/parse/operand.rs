@@ -2,9 +2,11 @@
 
 use super::Parsed;
 use super::lexer::{self, Lexer, Token};
+use crate::ptx::types::{Format, Kind, Type};
 
 /// The most operands of an instruction, elements of a vector, or parts of an address.
 const MAX_ITEMS: usize = 16;
+pub(super) const MAX_ARGUMENTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::ptx) enum Scalar<'a> {
@@ -19,6 +21,25 @@ pub(in crate::ptx) enum Scalar<'a> {
     Double(f64),
 }
 
+impl Scalar<'_> {
+    /// The bits of a constant, if it can have this type.
+    pub(in crate::ptx) fn bits(self, ty: Type) -> Option<u64> {
+        Some(match (self, ty.kind) {
+            (Self::Integer(value), Kind::Predicate) => u64::from(value != 0),
+            (Self::Integer(value), Kind::Bits | Kind::Unsigned | Kind::Signed) => value,
+            (Self::Single(value), Kind::Float(Format::F32) | Kind::Bits) if ty.bits == 32 => {
+                value.to_bits().into()
+            }
+            (Self::Single(value), Kind::Float(Format::F64)) => f64::from(value).to_bits(),
+            (Self::Double(value), Kind::Float(Format::F64) | Kind::Bits) if ty.bits == 64 => {
+                value.to_bits()
+            }
+            (Self::Double(value), Kind::Float(Format::F32)) => (value as f32).to_bits().into(),
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(in crate::ptx) enum Operand<'a> {
     Scalar(Scalar<'a>),
@@ -30,6 +51,8 @@ pub(in crate::ptx) enum Operand<'a> {
     Vector(Vec<Scalar<'a>>),
     /// `[a+4]` or `[id, offset]`
     Address(Vec<Scalar<'a>>),
+    /// `(a, b)`, in a call
+    List(Vec<Scalar<'a>>),
 }
 
 /// Reads an instruction's operands and its semicolon.
@@ -37,19 +60,20 @@ pub(super) fn operands<'a>(lexer: &mut Lexer<'a>) -> Parsed<Vec<Operand<'a>>> {
     if lexer.accept_mark(';')? {
         Ok(Vec::new())
     } else {
-        list(lexer, ';', operand)
+        list(lexer, ';', MAX_ITEMS, operand)
     }
 }
 
 fn list<'a, T>(
     lexer: &mut Lexer<'a>,
     close: char,
+    limit: usize,
     item: fn(&mut Lexer<'a>) -> Parsed<T>,
 ) -> Parsed<Vec<T>> {
     let mut items = vec![item(lexer)?];
     while lexer.accept_mark(',')? {
-        if items.len() == MAX_ITEMS {
-            return Err(format!("a list has more than {MAX_ITEMS} operands"));
+        if items.len() == limit {
+            return Err(format!("a list has more than {limit} operands"));
         }
         items.push(item(lexer)?);
     }
@@ -59,10 +83,16 @@ fn list<'a, T>(
 
 fn operand<'a>(lexer: &mut Lexer<'a>) -> Parsed<Operand<'a>> {
     if lexer.accept_mark('{')? {
-        return list(lexer, '}', scalar).map(Operand::Vector);
+        return list(lexer, '}', MAX_ITEMS, scalar).map(Operand::Vector);
     }
     if lexer.accept_mark('[')? {
-        return list(lexer, ']', scalar).map(Operand::Address);
+        return list(lexer, ']', MAX_ITEMS, scalar).map(Operand::Address);
+    }
+    if lexer.accept_mark('(')? {
+        if lexer.accept_mark(')')? {
+            return Ok(Operand::List(Vec::new()));
+        }
+        return list(lexer, ')', MAX_ARGUMENTS, scalar).map(Operand::List);
     }
     if lexer.accept_mark('!')? {
         return scalar(lexer).map(Operand::Negated);
@@ -92,7 +122,7 @@ pub(super) fn scalar<'a>(lexer: &mut Lexer<'a>) -> Parsed<Scalar<'a>> {
 }
 
 /// Reads `+4`, `+-4`, `-4` or nothing.
-fn offset(lexer: &mut Lexer<'_>) -> Parsed<i64> {
+pub(super) fn offset(lexer: &mut Lexer<'_>) -> Parsed<i64> {
     let plus = lexer.accept_mark('+')?;
     if lexer.accept_mark('-')? {
         Ok((lexer.integer()? as i64).wrapping_neg())

@@ -1,30 +1,41 @@
-//! What each name in a kernel means. A register gets its slot, and a variable its address, when
-//! it is first used, so a thread pays only for what the code touches.
+//! What each name in a routine means. A register or a variable's address gets its slot when it is
+//! first used, so a thread pays only for what the code touches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::mem;
 
-use super::Parsed;
+use super::definitions::{Definitions, RESERVED_SHARED};
+use super::frame::Frame;
 use super::labels::Labels;
+use super::link::{Unit, Uses};
 use super::variable::Variable;
-use crate::ptx::Target;
-use crate::ptx::instruction::{Instruction, Program, Register, SHARED_START, Space, Special};
+use super::{Parsed, special};
+use crate::ptx::Param;
+use crate::ptx::instruction::{
+    BlockOp, Callee, Instruction, Register, SHARED_START, Space, Special,
+};
+use crate::ptx::program::{Function, Routine, Signature};
 use crate::ptx::types::Type;
 
 const MAX_SLOTS: u16 = 32_768;
 const MAX_NESTING: usize = 64;
-const MAX_LOCAL_BYTES: usize = 64 << 10;
-const MAX_STATIC_SHARED: usize = 48 << 10;
-/// The limit for a target with an `a` or `f` suffix.
-const MAX_SPECIFIC_STATIC_SHARED: usize = 227 << 10;
 
+/// A `u32` is a number among the module's things of that kind, and a `usize` an offset.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Symbol<'a> {
+pub(super) enum Symbol {
     Register(Type, Option<Register>),
-    Unplaced(Space, Variable),
-    Placed(Space, usize),
+    KernelParam(usize),
+    Local(usize),
+    /// Any other `.param`, which is in the frame.
+    Argument(Param),
+    Shared(u32),
     DynamicShared(Variable),
-    /// A variable in the state space of this name, which may be declared but not used.
-    Unsupported(&'a str),
+    Global(u32),
+    /// Another module's variable, which may be declared but not used.
+    Foreign,
+    Function(u32),
+    /// A `.callprototype` or `.calltargets`.
+    Prototype,
     BranchTable {
         first: u32,
         len: u32,
@@ -36,7 +47,7 @@ pub(super) enum Symbol<'a> {
 pub(in crate::ptx) enum Meaning {
     Register(Type, Register),
     Special(Register),
-    /// A variable, whose address in its space is in the slot.
+    /// A variable or a function, whose address in its space is in the slot.
     Variable(Space, Register),
     BranchTable {
         first: u32,
@@ -46,44 +57,72 @@ pub(in crate::ptx) enum Meaning {
 
 #[derive(Debug, Default)]
 struct Scope<'a> {
-    names: HashMap<&'a str, Symbol<'a>>,
+    names: HashMap<&'a str, Symbol>,
     /// Registers declared as `%r<8>`, by their prefix.
     families: HashMap<&'a str, (Type, usize)>,
+    /// How much of the frame was in use when it opened.
+    frame_top: usize,
 }
 
 #[derive(Debug)]
 pub(in crate::ptx) struct Symbols<'a, 'm> {
-    module: &'m HashMap<&'a str, Symbol<'a>>,
-    /// The parameters, and the module's variables that the kernel has used.
+    pub(super) module: &'m mut Definitions<'a>,
+    is_kernel: bool,
+    entry: usize,
+    /// The parameters.
     outermost: Scope<'a>,
     scopes: Vec<Scope<'a>>,
     labels: Labels<'a>,
+    pub(super) frame: Frame,
     slots: u16,
     constants: HashMap<u64, Register>,
     specials: HashMap<Special, Register>,
+    uses: Uses,
+    called: HashSet<u32>,
+    /// What the routine uses by itself. Its callers may use more.
     shared_bytes: usize,
-    shared_limit: usize,
-    dynamic_alignment: usize,
-    local_bytes: usize,
+    /// The line of the statement that is being decoded.
+    pub(in crate::ptx) line: u32,
 }
 
 impl<'a, 'm> Symbols<'a, 'm> {
-    pub(super) fn new(module: &'m HashMap<&'a str, Symbol<'a>>, target: Target) -> Self {
+    pub(super) fn of_kernel(module: &'m mut Definitions<'a>) -> Self {
         Self {
-            module,
+            is_kernel: true,
+            ..Self::of_function(module, Frame::default())
+        }
+    }
+
+    pub(super) fn of_function(module: &'m mut Definitions<'a>, frame: Frame) -> Self {
+        Self {
+            is_kernel: false,
+            entry: module.code.len(),
             outermost: Scope::default(),
             scopes: Vec::new(),
-            labels: Labels::default(),
+            labels: Labels::after(mem::take(&mut module.targets)),
+            frame,
             slots: Register::RESERVED,
             constants: HashMap::from([(0, Register::ZERO), (u64::MAX, Register::ONES)]),
             specials: HashMap::new(),
+            uses: Uses::default(),
+            called: HashSet::new(),
             shared_bytes: 0,
-            shared_limit: target
-                .suffix
-                .map_or(MAX_STATIC_SHARED, |_| MAX_SPECIFIC_STATIC_SHARED),
-            dynamic_alignment: 16,
-            local_bytes: 0,
+            line: 0,
+            module,
         }
+    }
+
+    /// What `ret` does.
+    pub(in crate::ptx) fn way_out(&self) -> BlockOp {
+        if self.is_kernel {
+            BlockOp::Exit
+        } else {
+            BlockOp::Return
+        }
+    }
+
+    pub(super) fn push(&mut self, instruction: Instruction) {
+        self.module.code.push(instruction);
     }
 
     pub(super) fn depth(&self) -> usize {
@@ -94,17 +133,22 @@ impl<'a, 'm> Symbols<'a, 'm> {
         if self.depth() == MAX_NESTING {
             return Err(format!("scopes are nested more than {MAX_NESTING} deep"));
         }
-        self.scopes.push(Scope::default());
+        self.scopes.push(Scope {
+            frame_top: self.frame.top,
+            ..Scope::default()
+        });
         self.labels.open_scope();
         Ok(())
     }
 
     pub(super) fn close_scope(&mut self) -> Parsed<()> {
-        self.scopes.pop();
+        if let Some(scope) = self.scopes.pop() {
+            self.frame.release(scope.frame_top);
+        }
         self.labels.close_scope()
     }
 
-    pub(super) fn declare(&mut self, name: &'a str, symbol: Symbol<'a>) -> Parsed<()> {
+    pub(super) fn declare(&mut self, name: &'a str, symbol: Symbol) -> Parsed<()> {
         match self.scope(self.depth()).names.insert(name, symbol) {
             Some(_) => Err(format!("`{name}` is declared twice")),
             None => Ok(()),
@@ -122,8 +166,8 @@ impl<'a, 'm> Symbols<'a, 'm> {
         }
     }
 
-    pub(super) fn define_label(&mut self, label: &'a str, instruction: usize) -> Parsed<()> {
-        self.labels.define(label, instruction)
+    pub(super) fn define_label(&mut self, label: &'a str) -> Parsed<()> {
+        self.labels.define(label, self.module.code.len())
     }
 
     /// The index in the program's targets that will hold the label's instruction.
@@ -140,12 +184,17 @@ impl<'a, 'm> Symbols<'a, 'm> {
         Ok(slot)
     }
 
-    pub(in crate::ptx) fn special(&mut self, special: Special) -> Parsed<Register> {
+    fn special(&mut self, special: Special) -> Parsed<Register> {
         if let Some(&slot) = self.specials.get(&special) {
             return Ok(slot);
         }
         let slot = self.new_slot()?;
         self.specials.insert(special, slot);
+        match special {
+            Special::Global(number) => self.uses.globals.push(number),
+            Special::Shared(number) => self.use_shared(number)?,
+            _ => {}
+        }
         Ok(slot)
     }
 
@@ -154,8 +203,12 @@ impl<'a, 'm> Symbols<'a, 'm> {
         name: &'a str,
         component: Option<&str>,
     ) -> Parsed<Meaning> {
-        if let Some(special) = special(name, component) {
-            return self.special(special).map(Meaning::Special);
+        if let Some(special) = special::named(name, component) {
+            let slot = self.special(special)?;
+            return Ok(match special {
+                Special::IsExplicitCluster => Meaning::Register(Type::PREDICATE, slot),
+                _ => Meaning::Special(slot),
+            });
         }
         if let Some(component) = component {
             return Err(format!(
@@ -169,59 +222,107 @@ impl<'a, 'm> Symbols<'a, 'm> {
             Symbol::Register(ty, Some(slot)) => Meaning::Register(ty, slot),
             Symbol::Register(ty, None) => {
                 let slot = self.new_slot()?;
+                if ty == Type::B128 {
+                    self.new_slot()?;
+                }
                 self.scope(depth)
                     .names
                     .insert(name, Symbol::Register(ty, Some(slot)));
                 Meaning::Register(ty, slot)
             }
-            Symbol::Placed(space, address) => {
-                Meaning::Variable(space, self.constant(address as u64)?)
+            Symbol::KernelParam(offset) => {
+                Meaning::Variable(Space::Param, self.constant(offset as u64)?)
             }
-            Symbol::Unplaced(Space::Shared, variable) | Symbol::DynamicShared(variable)
-                if variable.alignment > SHARED_START =>
-            {
-                return Err(format!(
-                    "`{name}` is aligned to more than {SHARED_START} bytes"
-                ));
+            Symbol::Local(offset) | Symbol::Argument(Param { offset, .. }) => {
+                Meaning::Variable(Space::Local, self.special(Special::Frame(offset))?)
             }
-            Symbol::Unplaced(space, variable) => {
-                let address = self.place(space, variable)?;
-                self.scope(depth)
-                    .names
-                    .insert(name, Symbol::Placed(space, address));
-                Meaning::Variable(space, self.constant(address as u64)?)
+            Symbol::Shared(number) => {
+                check_shared_alignment(name, self.module.shared[number as usize])?;
+                Meaning::Variable(Space::Shared, self.special(Special::Shared(number))?)
             }
             Symbol::DynamicShared(variable) => {
-                self.dynamic_alignment = self.dynamic_alignment.max(variable.alignment);
+                check_shared_alignment(name, variable)?;
+                self.uses.dynamic_alignment = self.uses.dynamic_alignment.max(variable.alignment);
                 Meaning::Variable(Space::Shared, self.special(Special::DynamicSharedStart)?)
             }
-            Symbol::Unsupported(space) => {
+            Symbol::Global(number) => {
+                Meaning::Variable(Space::Global, self.special(Special::Global(number))?)
+            }
+            Symbol::Function(number) => {
+                self.module.use_function(number, self.line).is_pointed_to = true;
+                Meaning::Variable(Space::Global, self.constant(Function::address(number))?)
+            }
+            Symbol::Foreign => {
                 return Err(format!(
-                    "`{name}` is a `.{space}` variable, which is not supported"
+                    "`{name}` is another module's variable, and modules are not linked"
                 ));
             }
+            Symbol::Prototype => return Err(format!("`{name}` can only end a call")),
             Symbol::BranchTable { first, len } => Meaning::BranchTable { first, len },
         })
     }
 
-    pub(super) fn into_program(self, code: Vec<Instruction>) -> Program {
-        Program {
-            code,
-            targets: self.labels.into_targets(),
+    /// Where `name` is in the frame, if it is a `.param` that a call can pass.
+    pub(in crate::ptx) fn argument(&mut self, name: &str) -> Option<Param> {
+        match self.find(name)? {
+            (_, Symbol::Argument(param)) => Some(param),
+            _ => None,
+        }
+    }
+
+    /// The call of a function, or of a pointer with its prototype.
+    pub(in crate::ptx) fn call(
+        &mut self,
+        name: &'a str,
+        prototype: Option<&str>,
+        passed: Signature,
+    ) -> Parsed<BlockOp> {
+        let callee = if let Some(prototype) = prototype {
+            let Some((_, Symbol::Prototype)) = self.find(prototype) else {
+                return Err(format!("`{prototype}` is not a `.callprototype`"));
+            };
+            let Meaning::Register(Type { bits: 64, .. }, pointer) = self.resolve(name, None)?
+            else {
+                return Err(format!("`{name}` is not a 64-bit register"));
+            };
+            self.uses.calls_pointers = true;
+            Callee::Pointer(pointer)
+        } else {
+            let Some((_, Symbol::Function(number))) = self.find(name) else {
+                return Err(format!("`{name}` is not a function that is declared"));
+            };
+            if !passed.fits(&self.module.use_function(number, self.line).signature) {
+                return Err(format!("the call does not fit the parameters of `{name}`"));
+            }
+            if self.called.insert(number) {
+                self.uses.functions.push(number);
+            }
+            Callee::Function(number)
+        };
+        self.module.calls.push(passed);
+        Ok(BlockOp::Call {
+            callee,
+            site: self.module.calls.len() as u32 - 1,
+        })
+    }
+
+    pub(super) fn finish(self) -> Unit {
+        self.module.targets = self.labels.into_targets();
+        let routine = Routine {
+            entry: self.entry as u32,
             registers: self.slots.into(),
-            constants: self
-                .constants
-                .into_iter()
+            constants: (self.constants.into_iter())
                 .map(|(value, slot)| (slot, value))
                 .collect(),
-            specials: self
-                .specials
-                .into_iter()
+            specials: (self.specials.into_iter())
                 .map(|(special, slot)| (slot, special))
                 .collect(),
-            static_shared: self.shared_bytes,
-            dynamic_shared_offset: self.shared_bytes.next_multiple_of(self.dynamic_alignment),
-            local_bytes: self.local_bytes,
+            frame_bytes: self.frame.bytes,
+            frame_alignment: self.frame.alignment.max(1),
+        };
+        Unit {
+            routine,
+            uses: self.uses,
         }
     }
 
@@ -233,7 +334,7 @@ impl<'a, 'm> Symbols<'a, 'm> {
     }
 
     /// The innermost declaration of `name`, and the depth of its scope.
-    fn find(&mut self, name: &str) -> Option<(usize, Symbol<'a>)> {
+    fn find(&mut self, name: &str) -> Option<(usize, Symbol)> {
         let prefix = name.trim_end_matches(|last: char| last.is_ascii_digit());
         let number = name[prefix.len()..].parse::<usize>().ok();
         for depth in (0..=self.depth()).rev() {
@@ -247,25 +348,25 @@ impl<'a, 'm> Symbols<'a, 'm> {
                 return Some((depth, Symbol::Register(ty, None)));
             }
         }
-        self.module.get(name).map(|&symbol| (0, symbol))
+        self.module.find(name).map(|symbol| (0, symbol))
     }
 
-    fn place(&mut self, space: Space, variable: Variable) -> Parsed<usize> {
-        if space == Space::Local {
-            return variable.place(&mut self.local_bytes, "local memory", MAX_LOCAL_BYTES);
+    fn use_shared(&mut self, number: u32) -> Parsed<()> {
+        self.uses.shared.push(number);
+        if number != RESERVED_SHARED {
+            self.module.shared[number as usize].place(
+                &mut self.shared_bytes,
+                "static shared memory",
+                self.module.shared_limit,
+            )?;
         }
-        let offset = variable.place(
-            &mut self.shared_bytes,
-            "static shared memory",
-            self.shared_limit,
-        )?;
-        Ok(SHARED_START + offset)
+        Ok(())
     }
 
     fn new_slot(&mut self) -> Parsed<Register> {
         if self.slots == MAX_SLOTS {
             return Err(format!(
-                "the kernel uses more than {MAX_SLOTS} registers and constants"
+                "the kernel or function uses more than {MAX_SLOTS} registers and constants"
             ));
         }
         self.slots += 1;
@@ -273,27 +374,11 @@ impl<'a, 'm> Symbols<'a, 'm> {
     }
 }
 
-fn special(name: &str, component: Option<&str>) -> Option<Special> {
-    let lane_mask = |below, own, above| Special::LaneMask { below, own, above };
-    let Some(component) = component else {
-        return Some(match name {
-            "%laneid" => Special::Lane,
-            "%warpid" => Special::Warp,
-            "%lanemask_eq" => lane_mask(false, true, false),
-            "%lanemask_lt" => lane_mask(true, false, false),
-            "%lanemask_le" => lane_mask(true, true, false),
-            "%lanemask_gt" => lane_mask(false, false, true),
-            "%lanemask_ge" => lane_mask(false, true, true),
-            "%dynamic_smem_size" => Special::DynamicSharedSize,
-            _ => return None,
-        });
-    };
-    let axis = ["x", "y", "z"].iter().position(|&axis| axis == component)?;
-    match name {
-        "%tid" => Some(Special::Thread(axis)),
-        "%ntid" => Some(Special::BlockSize(axis)),
-        "%ctaid" => Some(Special::Block(axis)),
-        "%nctaid" => Some(Special::GridSize(axis)),
-        _ => None,
+fn check_shared_alignment(name: &str, variable: Variable) -> Parsed<()> {
+    if variable.alignment > SHARED_START {
+        return Err(format!(
+            "`{name}` is aligned to more than {SHARED_START} bytes"
+        ));
     }
+    Ok(())
 }

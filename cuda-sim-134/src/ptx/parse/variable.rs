@@ -1,12 +1,13 @@
 //! Declarations of parameters and of variables in memory.
 
 use super::Parsed;
-use super::lexer::Lexer;
+use super::lexer::{Lexer, Token};
 use crate::ptx::types::Type;
 
 const MAX_ALIGNMENT: usize = 1 << 16;
 /// Keeps sums of sizes far from overflow. Each state space has a lower limit of its own.
-const MAX_BYTES: usize = 1 << 30;
+pub(super) const MAX_BYTES: usize = 1 << 30;
+const MAX_DIMENSIONS: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Variable {
@@ -21,18 +22,29 @@ impl Variable {
         *end = offset + self.bytes;
         if *end > limit {
             return Err(format!(
-                "the kernel has {end} bytes of {space}, and the limit is {limit}"
+                "there are {end} bytes of {space}, and the limit is {limit}"
             ));
         }
         Ok(offset)
     }
 }
 
+#[derive(Debug)]
+pub(super) struct Declaration<'a> {
+    pub(super) name: &'a str,
+    pub(super) variable: Variable,
+    pub(super) element: Type,
+    /// The length of each dimension, with a vector's as the last. One that is left open has 0.
+    pub(super) shape: Vec<usize>,
+    pub(super) is_managed: bool,
+}
+
 /// Reads what follows the state space, up to the end of the name and its dimensions.
-pub(super) fn declaration<'a>(lexer: &mut Lexer<'a>) -> Parsed<(&'a str, Variable)> {
+pub(super) fn declaration<'a>(lexer: &mut Lexer<'a>) -> Parsed<Declaration<'a>> {
     let mut alignment = 1;
     let mut lanes = 1;
     let mut element = None;
+    let mut is_managed = false;
     // What follows `.ptr` describes the memory that a parameter points to, and is only a hint.
     let mut is_pointer = false;
     while let Some(qualifier) = lexer.accept_dotted()? {
@@ -46,6 +58,12 @@ pub(super) fn declaration<'a>(lexer: &mut Lexer<'a>) -> Parsed<(&'a str, Variabl
                     alignment = bytes;
                 }
             }
+            ("attribute", _) => {
+                lexer.expect_mark('(')?;
+                lexer.expect(Token::Dotted("managed"))?;
+                lexer.expect_mark(')')?;
+                is_managed = true;
+            }
             ("ptr", _) => is_pointer = true,
             ("global" | "shared" | "local" | "const", _) if is_pointer => {}
             ("v2", _) => lanes = 2,
@@ -55,24 +73,34 @@ pub(super) fn declaration<'a>(lexer: &mut Lexer<'a>) -> Parsed<(&'a str, Variabl
         }
     }
     let name = lexer.name()?;
-    let element_bytes = element
-        .ok_or_else(|| format!("`{name}` has no type"))?
-        .bytes()
-        * lanes;
+    let element = element.ok_or_else(|| format!("`{name}` has no type"))?;
+    let element_bytes = element.bytes() * lanes;
+    let mut shape = Vec::new();
+    // An open dimension counts as 1 here, which keeps every stride within the limit.
     let mut bytes = element_bytes;
     while lexer.accept_mark('[')? {
-        if lexer.accept_mark(']')? {
-            bytes = 0;
-        } else {
-            bytes *= lexer.count("an array's length", MAX_BYTES / bytes.max(1))?;
+        if shape.len() == MAX_DIMENSIONS {
+            return Err(format!(
+                "`{name}` has more than {MAX_DIMENSIONS} dimensions"
+            ));
+        }
+        let mut len = 0;
+        if !lexer.accept_mark(']')? {
+            len = lexer.count("an array's length", MAX_BYTES / bytes)?;
             lexer.expect_mark(']')?;
         }
+        bytes *= len.max(1);
+        shape.push(len);
     }
-    Ok((
+    shape.extend((lanes > 1).then_some(lanes));
+    Ok(Declaration {
         name,
-        Variable {
+        variable: Variable {
             alignment: alignment.max(element_bytes),
-            bytes,
+            bytes: if shape.contains(&0) { 0 } else { bytes },
         },
-    ))
+        element,
+        shape,
+        is_managed,
+    })
 }

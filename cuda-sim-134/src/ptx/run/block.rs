@@ -21,8 +21,8 @@ use super::thread_set::ThreadSet;
 use super::transfer::Transfers;
 use super::warp::Warp;
 use super::{WARP_SIZE, any_bit, set_bits};
-use crate::ptx::instruction::Program;
 use crate::ptx::order::Site;
+use crate::ptx::program::Program;
 use crate::ptx::{Bus, Fault, Start};
 
 /// How often every wait of a block may time out, with nothing else happening, before it is a
@@ -72,6 +72,8 @@ pub(super) struct Block {
     pub(super) ordering: Ordering,
     pub(super) runnable: ThreadSet,
     resting: ThreadSet,
+    /// The lanes of the running warp that have reached an `activemask` in this turn.
+    pub(super) gathered: u32,
     /// Whether lanes are picked one by one, and so drift apart without bound. Otherwise each lane
     /// of a warp runs equally far in its turn, which is much kinder to the host's caches.
     lanes_drift: bool,
@@ -100,7 +102,7 @@ impl Block {
             .unwrap_or_default();
         registers.reset(&setup, position, &mut rng);
         shared.reset(setup.shared_bytes(), &mut rng);
-        local.resize(threads * setup.kernel.program.local_bytes, 0);
+        local.resize(threads * setup.kernel.program.main.frame_bytes, 0);
         rng.fill(&mut local);
         let warps = Warp::all_for(threads);
         let mut runnable = ThreadSet::default();
@@ -117,7 +119,7 @@ impl Block {
             registers,
             shared,
             local,
-            threads: vec![Thread::default(); threads],
+            threads: vec![Thread::at(setup.kernel.program.main.entry); threads],
             live_warps: warps.len(),
             warps,
             named_barriers: NamedBarriers::default(),
@@ -125,6 +127,7 @@ impl Block {
             transfers: Transfers::new(&mut rng),
             runnable,
             resting: ThreadSet::default(),
+            gathered: 0,
             lanes_drift: rng.u8(..8) == 0,
             suspended: Vec::new(),
             blame: Origin::default(),
@@ -219,6 +222,9 @@ impl Block {
                 Step::Stop => {}
             }
         }
+        if self.gathered != 0 {
+            self.release_gathered(warp, program);
+        }
         Ok(())
     }
 
@@ -244,7 +250,7 @@ impl Block {
             };
             state.line = line;
             self.blame = Origin { thread, line };
-            step = self.execute(thread, op, bus)?;
+            step = self.execute(thread, op, program, bus)?;
             *fuel -= OVERHEAD;
         }
         *fuel -= quantum - steps + OVERHEAD;

@@ -1,7 +1,8 @@
 //! The inner loop: instructions that need only one thread's registers.
 
-use crate::ptx::instruction::{BlockOp, Op, Program, Register, Space};
+use crate::ptx::instruction::{BlockOp, Op, Register, Space};
 use crate::ptx::math::{add_with_carry, multiply_with_carry};
+use crate::ptx::program::Program;
 use crate::ptx::types::Type;
 
 /// Runs from `*next` until `*steps` are used up, or until an instruction needs the block.

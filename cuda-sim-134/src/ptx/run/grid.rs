@@ -1,5 +1,6 @@
 //! A launch: which blocks are resident, and whose turn it is.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -28,6 +29,30 @@ pub(crate) struct Launch {
     /// How many blocks may have started and not finished.
     pub(crate) resident_blocks: usize,
     pub(crate) seed: u64,
+    pub(crate) environment: Environment,
+}
+
+/// What the driver tells a kernel, apart from its arguments.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Environment {
+    /// The address of each of [`Kernel::globals`], by its number.
+    pub(crate) variables: BTreeMap<u32, u64>,
+    /// The address of a cooperative launch's workspace. All blocks of such a launch are resident.
+    pub(crate) workspace: Option<u64>,
+    pub(crate) sm_count: u32,
+    /// The SMs that it may run on, if not all.
+    pub(crate) sms: Vec<u32>,
+    /// `%gridid`
+    pub(crate) number: u64,
+}
+
+impl Environment {
+    pub(crate) fn usable_sms(&self) -> usize {
+        match self.sms.len() {
+            0 => self.sm_count.max(1) as usize,
+            count => count,
+        }
+    }
 }
 
 /// What a slice of work achieved.
@@ -62,7 +87,7 @@ impl Setup {
 
     fn block_footprint(&self) -> usize {
         let program = &self.kernel.program;
-        self.threads() * (program.registers * size_of::<u64>() + program.local_bytes)
+        self.threads() * (program.registers * size_of::<u64>() + program.main.frame_bytes)
             + self.shared_bytes()
     }
 
@@ -202,7 +227,10 @@ impl Grid {
             Ok(blocks) => {
                 grid.order = BlockOrder::new(blocks, &mut grid.rng);
                 let affordable = MAX_RESIDENT_BYTES / setup.block_footprint();
-                grid.max_resident = setup.launch.resident_blocks.min(affordable).max(1);
+                grid.max_resident = match setup.launch.environment.workspace {
+                    Some(_) => blocks as usize,
+                    None => setup.launch.resident_blocks.min(affordable).max(1),
+                };
             }
             Err(cause) => {
                 grid.fault = Some(

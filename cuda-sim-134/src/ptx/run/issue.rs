@@ -5,7 +5,7 @@ use super::block::{Block, Step};
 use super::rule::Rule;
 use super::shared::{CELL, Use};
 use super::transfer::{COUNTER_BYTES, Completion, Plan, Transfer};
-use crate::ptx::instruction::{Action, Issue, Layout, Remote};
+use crate::ptx::instruction::{Action, Atom, Issue, Layout, Remote};
 use crate::ptx::math::Pull;
 use crate::ptx::{Access, Bus, Fault, Place};
 
@@ -22,7 +22,16 @@ impl Block {
     ) -> Result<Step, Fault> {
         let len = self.registers.word(thread, issue.size) as usize;
         let (_, shared_address) = issue.shared.resolve(self.registers.of(thread));
-        let (remote, counter) = self.remote_places(thread, issue.remote, len)?;
+        let (mut remote, counter) = self.remote_places(thread, issue.remote, len)?;
+        let input = match (issue.action, issue.input) {
+            (Action::Atomic(atom), Some(source)) => Some(Box::new(self.atom_input(
+                thread,
+                atom,
+                source,
+                &mut remote,
+            )?)),
+            _ => None,
+        };
         let is_fabric = matches!(remote, Place::Fabric { .. });
         check_shape(len, shared_address, remote)?;
         let completion = self.completion(thread, issue, len, is_fabric)?;
@@ -34,6 +43,7 @@ impl Block {
             Action::Read | Action::Pull(_) => (Access::Read, Use::Write),
             Action::Write => (Access::Write, Use::Read),
             Action::Reduce(_) => (Access::Update, Use::Read),
+            Action::Atomic(_) => (Access::Update, Use::Write),
         };
         let shared = self.shared_range(shared_address, len, usage)?;
         bus.check(remote, len, access)?;
@@ -47,19 +57,29 @@ impl Block {
         }
 
         let mut action = issue.action;
-        if let Action::Reduce(reduction) | Action::Pull(Pull { reduction, .. }) = &mut action {
+        if let Action::Reduce(reduction)
+        | Action::Atomic(Atom::Reduce(reduction))
+        | Action::Pull(Pull { reduction, .. }) = &mut action
+        {
             // The documents do not say whether the fabric flushes subnormals, so the seed does.
             reduction.flush &= !is_fabric || self.setup.launch.seed.is_multiple_of(2);
         }
         let error = if is_fabric { bus.link_error() } else { None };
         self.shared.claim(&shared, usage);
+        if let Some(range) = input.as_ref().and_then(|input| input.held.as_ref()) {
+            self.shared.claim(range, Use::Read);
+        }
         let mut transfer = Transfer {
             origin: self.blame,
             action,
             shared,
             remote,
             counter,
-            byte_mask: self.registers.get(thread, issue.byte_mask) as u16,
+            byte_mask: match &input {
+                Some(input) => input.byte_mask(),
+                None => self.registers.get(thread, issue.byte_mask) as u16,
+            },
+            input,
             completion,
             submitted: !is_fabric,
             plan: Plan::draw(len, error, &mut self.rng),
@@ -144,10 +164,9 @@ impl Block {
                 "the mbarrier at shared address {address} was not initialised with `.layout::v1`"
             )));
         }
-        let units = if issue.action.fetches() {
-            len
-        } else {
-            len / CELL
+        let units = match issue.action {
+            Action::Read | Action::Pull(_) => len,
+            Action::Write | Action::Reduce(_) | Action::Atomic(_) => len / CELL,
         };
         Ok(Completion::Barrier {
             address,
@@ -175,8 +194,8 @@ impl Block {
             if *own + *warps == 0 {
                 break;
             }
-            let is_covered =
-                transfer.was_issued_by(thread) && (!fetches_only || transfer.action.fetches());
+            let is_covered = transfer.was_issued_by(thread)
+                && (!fetches_only || matches!(transfer.action, Action::Read | Action::Pull(_)));
             if let Some(address) = transfer
                 .barrier()
                 .filter(|_| is_covered && !transfer.submitted)
@@ -194,6 +213,19 @@ impl Block {
     }
 
     pub(super) fn wait_fabric_reads(&mut self, thread: usize) -> Step {
+        for transfer in self
+            .transfers
+            .moving
+            .iter_mut()
+            .chain(&mut self.transfers.landed)
+        {
+            if let Some(input) = &mut transfer.input
+                && transfer.origin.thread == thread
+                && transfer.submitted
+            {
+                input.release(&mut self.shared);
+            }
+        }
         self.finish_reads(|transfer| {
             transfer.origin.thread == thread
                 && transfer.is_fabric()
@@ -249,6 +281,9 @@ impl Block {
             .extract_if(.., |transfer| is_covered(transfer))
         {
             self.shared.release(&transfer.shared, transfer.usage());
+            if let Some(mut input) = transfer.input {
+                input.release(&mut self.shared);
+            }
         }
     }
 

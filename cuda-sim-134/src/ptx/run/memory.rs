@@ -7,7 +7,7 @@ use super::registers::first_word;
 use super::rule::Rule;
 use super::shared::{Holder, Use};
 use crate::ptx::instruction::{Address, Register, SHARED_START, Semantics, Space, Vector};
-use crate::ptx::math::Reduction;
+use crate::ptx::math::{ReduceOp, Reduction};
 use crate::ptx::order::Effect;
 use crate::ptx::types::Type;
 use crate::ptx::{Bus, Fault, Place};
@@ -28,7 +28,32 @@ impl Block {
         let len = d.bytes();
         let (space, address) = self.locate(thread, address, len)?;
         let mut staging = Staging::default();
-        let out = &mut staging[..len];
+        self.read(
+            thread,
+            (space, address),
+            &mut staging[..len],
+            semantics,
+            bus,
+        )?;
+        self.registers.scatter(thread, d, &staging);
+        Ok(if polls {
+            self.polled(thread, address, first_word(&staging))
+        } else {
+            Step::Continue
+        })
+    }
+
+    /// Reads without a check of the alignment.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        thread: usize,
+        (space, address): (Space, u64),
+        out: &mut [u8],
+        semantics: Semantics,
+        bus: &mut dyn Bus,
+    ) -> Result<(), Fault> {
+        let len = out.len();
         match space {
             Space::Global | Space::Generic => {
                 self.looked_outside = true;
@@ -48,13 +73,7 @@ impl Block {
                 out.copy_from_slice(&self.setup.launch.params[range]);
             }
         }
-        self.order_read(thread, (space, address), len, semantics, bus)?;
-        self.registers.scatter(thread, d, &staging);
-        Ok(if polls {
-            self.polled(thread, address, first_word(&staging))
-        } else {
-            Step::Continue
-        })
+        self.order_read(thread, (space, address), len, semantics, bus)
     }
 
     #[inline]
@@ -70,7 +89,21 @@ impl Block {
         let (space, address) = self.locate(thread, address, len)?;
         let mut staging = Staging::default();
         self.registers.gather(thread, a, &mut staging);
-        let data = &staging[..len];
+        self.write(thread, (space, address), &staging[..len], semantics, bus)?;
+        Ok(Step::Continue)
+    }
+
+    /// Writes without a check of the alignment.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        thread: usize,
+        (space, address): (Space, u64),
+        data: &[u8],
+        semantics: Semantics,
+        bus: &mut dyn Bus,
+    ) -> Result<(), Fault> {
+        let len = data.len();
         match space {
             Space::Global | Space::Generic => bus.write(Place::Global(address), data)?,
             Space::Shared => {
@@ -80,7 +113,7 @@ impl Block {
             Space::Local => {
                 self.local_bytes(thread, address, len)?
                     .copy_from_slice(data);
-                return Ok(Step::Continue);
+                return Ok(());
             }
             Space::Param => {
                 return Err(Rule::WrongStateSpace.broken("a store to a kernel parameter"));
@@ -94,7 +127,7 @@ impl Block {
             bus,
         )?;
         self.acted(thread);
-        Ok(Step::Continue)
+        Ok(())
     }
 
     /// Runs `atom`, or `red` if there is no `d`.
@@ -110,7 +143,7 @@ impl Block {
         let len = b.bytes();
         let (space, address) = self.locate(thread, address, len)?;
         if space == Space::Shared {
-            if b.len > 1 {
+            if b.len > 1 && reduction.op != ReduceOp::Exchange {
                 return Err(Rule::WrongStateSpace.broken("a vector atomic on shared memory"));
             }
             reduction.flush = false;
@@ -146,8 +179,11 @@ impl Block {
     ) -> Result<Step, Fault> {
         let len = ty.bytes();
         let location = self.locate(thread, address, len)?;
-        let [expected, new] =
-            [b, c].map(|register| self.registers.get(thread, register).to_le_bytes());
+        let [expected, new] = [b, c].map(|register| {
+            let mut bytes = Staging::default();
+            (self.registers).gather(thread, &Vector::single(ty, register), &mut bytes);
+            bytes
+        });
         let mut change = |bytes: &mut [u8]| {
             if *bytes == expected[..len] {
                 bytes.copy_from_slice(&new[..len]);
@@ -155,7 +191,7 @@ impl Block {
         };
         let (old, step) =
             self.fetch_and_update(thread, location, len, semantics, &mut change, bus)?;
-        self.registers.set(thread, d, first_word(&old));
+        self.registers.scatter(thread, &Vector::single(ty, d), &old);
         Ok(step)
     }
 
@@ -228,15 +264,23 @@ impl Block {
         address: Address,
         len: usize,
     ) -> Result<(Space, u64), Fault> {
-        let (space, address) = address.resolve(self.registers.of(thread));
-        if address & (len as u64 - 1) != 0 {
-            return Err(misaligned(address, len));
-        }
-        Ok((space, address))
+        aligned(address.resolve(self.registers.of(thread)), len)
     }
 
-    fn local_bytes(&mut self, thread: usize, address: u64, len: usize) -> Result<&mut [u8], Fault> {
-        let per_thread = self.setup.kernel.program.local_bytes;
+    pub(super) fn local_bytes(
+        &mut self,
+        thread: usize,
+        address: u64,
+        len: usize,
+    ) -> Result<&mut [u8], Fault> {
+        let per_thread = self.setup.kernel.program.main.frame_bytes;
+        if let Some(stack) = &mut self.threads[thread].stack
+            && address >= per_thread as u64
+        {
+            let end = per_thread + stack.bytes.len();
+            let range = within(address, len, end, Rule::LocalOutOfBounds)?;
+            return Ok(&mut stack.bytes[range.start - per_thread..][..len]);
+        }
         let range = within(address, len, per_thread, Rule::LocalOutOfBounds)?;
         Ok(&mut self.local[thread * per_thread..][range])
     }
@@ -286,6 +330,14 @@ impl Block {
             )),
         }
     }
+}
+
+#[inline]
+pub(super) fn aligned((space, address): (Space, u64), len: usize) -> Result<(Space, u64), Fault> {
+    if address & (len as u64 - 1) != 0 {
+        return Err(misaligned(address, len));
+    }
+    Ok((space, address))
 }
 
 #[inline]

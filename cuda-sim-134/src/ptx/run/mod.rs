@@ -1,17 +1,23 @@
 //! Runs a kernel, one thread at a time, in an order drawn from the seed.
 
+mod atom;
 mod barrier;
 mod block;
+mod call;
 mod compute;
+mod copy;
 mod execute;
+mod format;
 mod grid;
 mod issue;
+mod lanes;
 mod mbarrier;
 mod memory;
 mod ordering;
 mod pull;
 mod registers;
 mod rule;
+mod service;
 mod shared;
 mod stall;
 mod thread;
@@ -19,7 +25,7 @@ mod thread_set;
 mod transfer;
 mod warp;
 
-pub(crate) use grid::{Grid, Launch, Progress};
+pub(crate) use grid::{Environment, Grid, Launch, Progress};
 
 const WARP_SIZE: usize = 32;
 

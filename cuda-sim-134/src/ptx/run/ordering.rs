@@ -284,6 +284,13 @@ impl Block {
     ) -> Result<Option<Trace>, Fault> {
         let (thread, len) = (transfer.origin.thread, transfer.shared.len());
         self.check_shared_side(thread, &transfer.shared, transfer.action.fetches())?;
+        if let Some(range) = transfer
+            .input
+            .as_ref()
+            .and_then(|input| input.held.as_ref())
+        {
+            self.check_shared_side(thread, range, false)?;
+        }
         let touch = Touch {
             proxy: if transfer.is_fabric() {
                 Proxy::Fabric

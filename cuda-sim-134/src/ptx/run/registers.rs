@@ -5,11 +5,17 @@ use fastrand::Rng;
 use super::WARP_SIZE;
 use super::grid::{Setup, coordinates};
 use crate::ptx::instruction::{Register, SHARED_START, Special, Vector};
+use crate::ptx::program::Routine;
+
+/// A block gets shared memory in multiples of this.
+const SHARED_UNIT: usize = 128;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Registers {
     slots: Vec<u64>,
     per_thread: usize,
+    /// The block's place in the grid.
+    position: [u32; 3],
 }
 
 impl Registers {
@@ -19,18 +25,38 @@ impl Registers {
         let program = &setup.kernel.program;
         let garbage: Vec<_> = (0..program.registers).map(|_| rng.u64(..)).collect();
         self.per_thread = program.registers;
+        self.position = position;
         self.slots.clear();
         self.slots.reserve_exact(setup.threads() * self.per_thread);
         for thread in 0..setup.threads() {
             let salt = rng.u64(..);
             self.slots.extend(garbage.iter().map(|word| word ^ salt));
-            let slots = self.of_mut(thread);
-            for &(register, value) in &program.constants {
-                slots[register.index()] = value;
-            }
-            for &(register, special) in &program.specials {
-                slots[register.index()] = special_value(special, setup, position, thread);
-            }
+            self.preset(thread, &program.main, 0, setup);
+        }
+    }
+
+    /// Makes the thread's slots those of a function, whose frame is at local address `frame`.
+    pub(super) fn enter(
+        &mut self,
+        thread: usize,
+        routine: &Routine,
+        frame: usize,
+        setup: &Setup,
+        rng: &mut Rng,
+    ) {
+        self.of_mut(thread)[..routine.registers].fill_with(|| rng.u64(..));
+        self.preset(thread, routine, frame, setup);
+    }
+
+    #[inline]
+    fn preset(&mut self, thread: usize, routine: &Routine, frame: usize, setup: &Setup) {
+        let position = self.position;
+        let slots = self.of_mut(thread);
+        for &(register, value) in &routine.constants {
+            slots[register.index()] = value;
+        }
+        for &(register, special) in &routine.specials {
+            slots[register.index()] = special_value(special, setup, position, thread, frame);
         }
     }
 
@@ -110,8 +136,15 @@ pub(super) fn first_word(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(word)
 }
 
-fn special_value(special: Special, setup: &Setup, position: [u32; 3], thread: usize) -> u64 {
-    let launch = &setup.launch;
+fn special_value(
+    special: Special,
+    setup: &Setup,
+    position: [u32; 3],
+    thread: usize,
+    frame: usize,
+) -> u64 {
+    let (launch, program) = (&setup.launch, &setup.kernel.program);
+    let environment = &launch.environment;
     let lane = thread % WARP_SIZE;
     match special {
         Special::Thread(axis) => coordinates(thread as u64, launch.block)[axis].into(),
@@ -129,9 +162,31 @@ fn special_value(special: Special, setup: &Setup, position: [u32; 3], thread: us
                 .map(|part| u64::from(part.1))
                 .sum()
         }
-        Special::DynamicSharedStart => {
-            (SHARED_START + setup.kernel.program.dynamic_shared_offset) as u64
-        }
+        Special::DynamicSharedStart => (SHARED_START + program.dynamic_shared_offset) as u64,
         Special::DynamicSharedSize => launch.dynamic_shared as u64,
+        Special::SharedSize { reserved } => {
+            let own = (program.static_shared + launch.dynamic_shared).next_multiple_of(SHARED_UNIT);
+            (own + usize::from(reserved) * SHARED_START) as u64
+        }
+        Special::Sm => {
+            let mix = |seed, axis: u32| Rng::with_seed(seed ^ u64::from(axis)).u64(..);
+            let rank =
+                position.into_iter().fold(launch.seed, mix) as usize % environment.usable_sms();
+            environment
+                .sms
+                .get(rank)
+                .map_or(rank as u64, |&sm| sm.into())
+        }
+        Special::SmCount => environment.sm_count.max(1).into(),
+        Special::GridNumber => environment.number,
+        Special::IsExplicitCluster => 0,
+        Special::Fixed(value) => value,
+        Special::Workspace { shift } => {
+            ((environment.workspace.unwrap_or(0) >> shift) as u32).into()
+        }
+        Special::Shared(number) => program.shared_addresses[&number] as u64,
+        // Without its address, an access to it faults.
+        Special::Global(number) => environment.variables.get(&number).copied().unwrap_or(0),
+        Special::Frame(offset) => (frame + offset) as u64,
     }
 }

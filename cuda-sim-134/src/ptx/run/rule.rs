@@ -6,7 +6,10 @@ use crate::ptx::{Fault, FaultKind};
 pub(super) enum Rule {
     LaunchShape,
     Trap,
+    Assert,
     BranchIndex,
+    CallTarget,
+    StackOverflow,
     MisalignedAccess,
     WrongStateSpace,
     SharedOutOfBounds,
@@ -45,7 +48,10 @@ impl Rule {
         match self {
             Self::LaunchShape => "launch-shape",
             Self::Trap => "trap",
+            Self::Assert => "assert",
             Self::BranchIndex => "branch-index",
+            Self::CallTarget => "call-target",
+            Self::StackOverflow => "stack-overflow",
             Self::MisalignedAccess => "misaligned-access",
             Self::WrongStateSpace => "wrong-state-space",
             Self::SharedOutOfBounds => "shared-out-of-bounds",
@@ -83,11 +89,13 @@ impl Rule {
     fn kind(self) -> FaultKind {
         match self {
             Self::Trap => FaultKind::Trap,
+            Self::Assert => FaultKind::Assert,
             Self::MisalignedAccess | Self::TransferAlignment | Self::FabricCounterAlignment => {
                 FaultKind::MisalignedAddress
             }
             Self::WrongStateSpace
             | Self::SharedOutOfBounds
+            | Self::StackOverflow
             | Self::LocalOutOfBounds
             | Self::ParamOutOfBounds => FaultKind::IllegalAddress,
             _ => FaultKind::Undefined,

@@ -6,7 +6,8 @@ use super::WARP_SIZE;
 use super::block::Block;
 use super::rule::Rule;
 use super::thread::Origin;
-use crate::ptx::instruction::{Op, Program};
+use crate::ptx::instruction::Op;
+use crate::ptx::program::Program;
 use crate::ptx::{Access, Bus, Fault, History, LinkError, Place, Start};
 
 /// In nanoseconds.
@@ -72,6 +73,10 @@ impl Bus for Onlooker<'_> {
 
     fn link_error(&mut self) -> Option<LinkError> {
         None
+    }
+
+    fn print(&mut self, _: &str) -> Result<(), Fault> {
+        acts()
     }
 
     fn now(&mut self) -> u64 {

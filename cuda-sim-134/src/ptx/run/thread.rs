@@ -1,5 +1,7 @@
 //! The state of a thread, apart from its registers.
 
+use super::call::Stack;
+use super::copy::Copies;
 use super::warp::Meeting;
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,18 @@ pub(super) struct Thread {
     pub(super) groups: u64,
     /// How many of its fabric operations it has yet to submit.
     pub(super) unsubmitted: usize,
+    /// Most threads need neither of these.
+    pub(super) stack: Option<Box<Stack>>,
+    pub(super) copies: Option<Box<Copies>>,
+}
+
+impl Thread {
+    pub(super) fn at(entry: u32) -> Self {
+        Self {
+            next: entry,
+            ..Self::default()
+        }
+    }
 }
 
 /// Where an instruction ran, for a fault's report.

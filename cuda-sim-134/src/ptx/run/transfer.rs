@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::atom::Input;
 use super::block::Block;
 use super::ordering::Trace;
 use super::pull::reduce_replicas;
@@ -41,6 +42,8 @@ pub(super) struct Transfer {
     pub(super) remote: Place,
     pub(super) counter: Option<Place>,
     pub(super) byte_mask: u16,
+    /// Only a fabric atomic has one.
+    pub(super) input: Option<Box<Input>>,
     pub(super) completion: Completion,
     /// False for a fabric operation until its `fabric.submit`.
     pub(super) submitted: bool,
@@ -160,6 +163,11 @@ impl Transfer {
                 Action::Pull(pull) => reduce_replicas(pull, bus, place, local)?,
                 Action::Write => written
                     .try_for_each(|part| bus.write(place.add(part.start as u64), &local[part]))?,
+                Action::Atomic(atom) => {
+                    if let Some(input) = &self.input {
+                        input.apply(atom, place, local, bus, rng)?;
+                    }
+                }
                 Action::Reduce(reduction) => bus.update(place, len, &mut |offset, target| {
                     reduction.apply(target, &local[offset..][..target.len()])
                 })?,
@@ -192,6 +200,7 @@ impl fmt::Display for Transfer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match (self.is_fabric(), self.action) {
             (_, Action::Pull(_)) => "pull-reduction",
+            (_, Action::Atomic(_)) => "fabric atomic",
             (true, Action::Read) => "get",
             (true, Action::Write) => "put",
             (true, Action::Reduce(_)) => "fabric reduction",
@@ -241,8 +250,12 @@ impl Transfers {
     /// A transfer that holds part of `range` for this use.
     pub(super) fn holding(&self, range: &Range<usize>, usage: Use) -> Option<&Transfer> {
         self.all().find(|transfer| {
-            let overlaps = transfer.shared.start < range.end && range.start < transfer.shared.end;
-            overlaps && transfer.buffer.is_none() && transfer.usage() == usage
+            let held = match &transfer.input {
+                Some(input) if usage == Use::Read => input.held.as_ref(),
+                _ => (transfer.buffer.is_none() && transfer.usage() == usage)
+                    .then_some(&transfer.shared),
+            };
+            held.is_some_and(|held| held.start < range.end && range.start < held.end)
         })
     }
 

@@ -40,12 +40,20 @@ pub(super) struct Meeting {
 impl Meeting {
     /// Lanes can meet at different instructions, if those have the same qualifiers and mask.
     fn matches(&self, other: &Self) -> bool {
-        use Collective::{Barrier, Elect, Pull, Reduce, Shuffle, Sync, Vote};
+        use Collective::{Barrier, Elect, Match, Pull, Reduce, Shuffle, Sync, Vote};
         self.mask == other.mask
             && match (self.op, other.op) {
                 (Shuffle { mode: own, .. }, Shuffle { mode, .. }) => own == mode,
                 (Vote { mode: own, .. }, Vote { mode, .. }) => own == mode,
                 (Reduce { reduction: own, .. }, Reduce { reduction, .. }) => own == reduction,
+                (
+                    Match { all, ty, .. },
+                    Match {
+                        all: other_all,
+                        ty: other_ty,
+                        ..
+                    },
+                ) => (all, ty) == (other_all, other_ty),
                 (Sync, Sync)
                 | (Elect { .. }, Elect { .. })
                 | (Barrier(_), Barrier(_))
@@ -115,6 +123,7 @@ impl Block {
             Collective::Shuffle { .. } => self.shuffle(first, lanes),
             Collective::Vote { .. } => self.vote(first, lanes),
             Collective::Reduce { .. } => self.reduce_lanes(first, lanes),
+            Collective::Match { .. } => self.match_lanes(first, lanes),
             Collective::Elect { .. } => self.elect(first, lanes),
         }
         self.resume(first, lanes);

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::ptx::{
-    Access, Bus, Fault, FaultKind, Grid, History, Launch, LinkError, Module, ParseError, Place,
-    Progress, Start,
+    Access, Bus, Environment, Fault, FaultKind, Grid, History, Launch, LinkError, Module,
+    ParseError, Place, Progress, Start,
 };
 
 pub(super) const GLOBAL: u64 = 0x1000_0000;
@@ -23,6 +23,7 @@ pub(super) struct FakeBus {
     /// Where each write or update went, and its length.
     pub(super) changes: Vec<(Place, usize)>,
     pub(super) time: u64,
+    pub(super) printed: String,
     /// Of global memory, and of each endpoint.
     pub(super) histories: [History; 3],
 }
@@ -36,6 +37,7 @@ impl Default for FakeBus {
             link_error: None,
             changes: Vec::new(),
             time: 0,
+            printed: String::new(),
             histories: Default::default(),
         }
     }
@@ -136,6 +138,11 @@ impl Bus for FakeBus {
         self.link_error.take()
     }
 
+    fn print(&mut self, text: &str) -> Result<(), Fault> {
+        self.printed += text;
+        Ok(())
+    }
+
     fn now(&mut self) -> u64 {
         self.time += 1000;
         self.time
@@ -190,6 +197,7 @@ impl Case {
             params,
             resident_blocks: 4,
             seed: 0,
+            environment: Environment::default(),
         };
         Self { module, launch }
     }

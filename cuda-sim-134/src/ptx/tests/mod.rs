@@ -1,7 +1,10 @@
 //! Tests of the parser and the interpreter, on PTX written for them.
 
 mod arithmetic;
+mod atom;
 mod bulk;
+mod calls;
+mod copies;
 mod fabric;
 mod fixture;
 mod intrinsics;

@@ -22,7 +22,7 @@ fn refuses(body: &str, cause: &str) {
 fn describes_a_module_and_its_kernels() {
     let module = Module::parse(&format!(
         "{HEADER}
-        .global .align 1 .b8 unused[2] = {{1, 2}}; // never used, so never missed
+        .global .align 1 .b8 unused[2] = {{1, 2}};
         .shared .align 8 .b8 of_second[24];
         .file 1 \"kernels.cu\"
         .entry first(.param .u8 a, .param .align 16 .b8 b[20], .param .u64 .ptr .align 1 c)
@@ -67,28 +67,23 @@ fn describes_a_module_and_its_kernels() {
 #[test]
 fn names_what_it_lacks_and_the_line() {
     refuses(
-        "match.any.sync.b32 %r1, %r2, -1;",
-        "`match.any.sync.b32`: the instruction is not supported",
+        "mapa.u64 %rd1, %rd2, 0;",
+        "`mapa.u64`: the instruction is not supported",
     );
     refuses("barrier.cluster.arrive;", "`.cluster` is not supported");
-    refuses(".param .b32 argument;", "`.param` is not supported");
-    refuses("mov.u32 %r1, %smid;", "`%smid`");
-    refuses(
-        "fabric.try_atom.async [%r1, %rd1], [tile], [tile], [bar];",
-        "try_atom",
-    );
+    refuses("mov.u32 %r1, %pm0;", "`%pm0`");
     let lacks = |text: &str| {
         Module::parse(&format!("{HEADER}{text}"))
             .unwrap_err()
             .to_string()
     };
     assert_eq!(
-        lacks(".func f() { ret; }"),
-        "PTX line 2: the directive `.func` is not supported"
+        lacks(".alias f, g;"),
+        "PTX line 2: the directive `.alias` is not supported"
     );
     assert!(
-        lacks(".global .u32 g; .entry k() { st.u32 [g], 1; }")
-            .contains("`g` is a `.global` variable")
+        lacks(".extern .global .u32 g; .entry k() { st.u32 [g], 1; }")
+            .contains("`g` is another module's variable")
     );
 }
 

@@ -1,0 +1,119 @@
+//! Declarations and definitions of functions.
+
+use super::definitions::{Declared, Definitions};
+use super::frame::Frame;
+use super::lexer::{Lexer, Token};
+use super::operand::MAX_ARGUMENTS;
+use super::symbols::{Symbol, Symbols};
+use super::{Dialect, Parsed, body, variable};
+use crate::ptx::Param;
+use crate::ptx::program::{Service, Signature};
+
+/// Reads what follows `.func`.
+pub(super) fn read<'a>(
+    lexer: &mut Lexer<'a>,
+    module: &mut Definitions<'a>,
+    is_extern: bool,
+    dialect: Dialect,
+) -> Parsed<()> {
+    let mut frame = Frame::default();
+    let results = params(lexer, &mut frame)?;
+    let name = lexer.name()?;
+    let params = params(lexer, &mut frame)?;
+    if results.len() > 1 {
+        return Err(format!("`{name}` has more than one result"));
+    }
+    while let Some(directive) = lexer.accept_dotted()? {
+        match directive {
+            "noreturn" => {}
+            // These only guide register allocation.
+            "abi_preserve" | "abi_preserve_control" => _ = lexer.integer()?,
+            _ => return Err(format!("the directive `.{directive}` is not supported")),
+        }
+    }
+    let signature = Signature {
+        params: params.iter().map(|&(_, param)| param).collect(),
+        result: results.first().map(|&(_, param)| param),
+    };
+    let number = declare(module, name, &signature)?;
+    if is_extern {
+        module.functions[number].service = service(name, &signature)?;
+        return lexer.expect_mark(';');
+    }
+    if lexer.accept_mark(';')? {
+        return Ok(());
+    }
+    if module.functions[number].unit.is_some() {
+        return Err(format!("the function `{name}` is defined twice"));
+    }
+
+    let mut symbols = Symbols::of_function(module, frame);
+    for (name, param) in results.into_iter().chain(params) {
+        symbols.declare(name, Symbol::Argument(param))?;
+    }
+    let unit = body::read(lexer, symbols, dialect)?;
+    let function = &mut module.functions[number];
+    // A declaration may have aligned them differently.
+    function.signature = signature;
+    function.unit = Some(unit);
+    Ok(())
+}
+
+/// Reads a list in parentheses, if there is one.
+fn params<'a>(lexer: &mut Lexer<'a>, frame: &mut Frame) -> Parsed<Vec<(&'a str, Param)>> {
+    let mut params = Vec::new();
+    if !lexer.accept_mark('(')? || lexer.accept_mark(')')? {
+        return Ok(params);
+    }
+    loop {
+        if params.len() == MAX_ARGUMENTS {
+            return Err(format!(
+                "a function has more than {MAX_ARGUMENTS} parameters"
+            ));
+        }
+        lexer.expect(Token::Dotted("param"))?;
+        let declared = variable::declaration(lexer)?;
+        params.push((declared.name, frame.add_argument(declared.variable)?));
+        if !lexer.accept_mark(',')? {
+            lexer.expect_mark(')')?;
+            return Ok(params);
+        }
+    }
+}
+
+/// Gives the function's number, which an earlier declaration may have settled.
+fn declare<'a>(
+    module: &mut Definitions<'a>,
+    name: &'a str,
+    signature: &Signature,
+) -> Parsed<usize> {
+    if let Some(Symbol::Function(number)) = module.find(name) {
+        if !module.functions[number as usize].signature.fits(signature) {
+            return Err(format!("`{name}` was declared with other parameters"));
+        }
+        return Ok(number as usize);
+    }
+    let number = module.functions.len();
+    module.declare(name, Symbol::Function(number as u32))?;
+    module.functions.push(Declared {
+        name,
+        signature: signature.clone(),
+        service: None,
+        unit: None,
+        first_use: None,
+        is_pointed_to: false,
+    });
+    Ok(number)
+}
+
+fn service(name: &str, signature: &Signature) -> Parsed<Option<Service>> {
+    let Some((service, params, result)) = Service::named(name) else {
+        return Ok(None);
+    };
+    if !signature.has_sizes(params.iter().copied(), result) {
+        return Err(format!(
+            "`{name}` does not have the parameters of the driver's function"
+        ));
+    }
+    Ok(Some(service))
+}

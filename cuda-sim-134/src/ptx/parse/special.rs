@@ -1,0 +1,54 @@
+//! The names of the special registers that never change. A block is a cluster of one.
+
+use super::definitions::RESERVED_SHARED;
+use crate::ptx::instruction::Special;
+
+const ENVIRONMENT_REGISTERS: u8 = 32;
+const WARPS_PER_SM: u64 = 64;
+
+pub(super) fn named(name: &str, component: Option<&str>) -> Option<Special> {
+    let Some(component) = component else {
+        return scalar(name);
+    };
+    let axis = ["x", "y", "z"].iter().position(|&axis| axis == component)?;
+    Some(match name {
+        "%tid" => Special::Thread(axis),
+        "%ntid" => Special::BlockSize(axis),
+        "%ctaid" | "%clusterid" => Special::Block(axis),
+        "%nctaid" | "%nclusterid" => Special::GridSize(axis),
+        "%cluster_ctaid" => Special::Fixed(0),
+        "%cluster_nctaid" => Special::Fixed(1),
+        _ => return None,
+    })
+}
+
+fn scalar(name: &str) -> Option<Special> {
+    let lane_mask = |below, own, above| Special::LaneMask { below, own, above };
+    Some(match name {
+        "%laneid" => Special::Lane,
+        "%warpid" => Special::Warp,
+        "%nwarpid" => Special::Fixed(WARPS_PER_SM),
+        "%smid" => Special::Sm,
+        "%nsmid" => Special::SmCount,
+        "%gridid" => Special::GridNumber,
+        "%lanemask_eq" => lane_mask(false, true, false),
+        "%lanemask_lt" => lane_mask(true, false, false),
+        "%lanemask_le" => lane_mask(true, true, false),
+        "%lanemask_gt" => lane_mask(false, false, true),
+        "%lanemask_ge" => lane_mask(false, true, true),
+        "%dynamic_smem_size" => Special::DynamicSharedSize,
+        "%total_smem_size" => Special::SharedSize { reserved: false },
+        "%aggr_smem_size" => Special::SharedSize { reserved: true },
+        "%reserved_smem_offset_1" => Special::Shared(RESERVED_SHARED),
+        "%cluster_ctarank" | "%current_graph_exec" => Special::Fixed(0),
+        "%cluster_nctarank" => Special::Fixed(1),
+        "%is_explicit_cluster" => Special::IsExplicitCluster,
+        // Cooperative groups read the address of the grid's workspace from these two.
+        "%envreg1" => Special::Workspace { shift: 32 },
+        "%envreg2" => Special::Workspace { shift: 0 },
+        _ => {
+            let number: u8 = name.strip_prefix("%envreg")?.parse().ok()?;
+            (number < ENVIRONMENT_REGISTERS).then_some(Special::Fixed(0))?
+        }
+    })
+}
