@@ -4,6 +4,7 @@ use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use cuda_sys_134::CUresult;
 
+use super::heap::Heaps;
 use super::printed::Printed;
 use super::shadow::{Finder, Shadow};
 use crate::{
@@ -49,6 +50,7 @@ struct HostEntry {
 /// while it lives, and its cache needs no invalidation.
 pub(super) struct GpuBus<'a> {
     model: &'a mut Model,
+    heaps: &'a mut Heaps,
     who: Accessor,
     start: &'a Start,
     finder: Finder<'a>,
@@ -103,6 +105,7 @@ fn key(request: Request) -> (u64, usize) {
 impl<'a> GpuBus<'a> {
     pub(super) fn new(
         model: &'a mut Model,
+        heaps: &'a mut Heaps,
         who: Accessor,
         (shadow, start): (&'a mut Shadow, &'a Start),
         started: Instant,
@@ -120,6 +123,7 @@ impl<'a> GpuBus<'a> {
         };
         Self {
             model,
+            heaps,
             who,
             start,
             finder: Finder::new(shadow),
@@ -378,6 +382,16 @@ impl Bus for GpuBus<'_> {
     fn link_error(&mut self) -> Option<LinkError> {
         let reported = self.model.machine.report_link_errors;
         std::mem::take(self.fail_next_transfer).then_some(LinkError { reported })
+    }
+
+    fn allocate(&mut self, len: u64) -> Result<Option<u64>, Fault> {
+        let context = self.model.primary(self.who.process, self.who.gpu);
+        Ok(self.heaps.allocate(self.model, context, len))
+    }
+
+    fn free(&mut self, address: u64) -> Result<bool, Fault> {
+        let context = self.model.primary(self.who.process, self.who.gpu);
+        Ok(self.heaps.free(context, address))
     }
 
     fn print(&mut self, text: &str) -> Result<(), Fault> {

@@ -5,6 +5,7 @@ mod deadlock;
 mod engine;
 pub(crate) mod faults;
 mod green;
+mod heap;
 pub(crate) mod library;
 mod printed;
 mod scheduler;
@@ -25,6 +26,7 @@ use cuda_sys_134::CUresult;
 pub(crate) use self::engine::{Call, Engine, Executor};
 use self::{
     faults::Faults,
+    heap::Heaps,
     library::{Function, Library, LibraryKernel},
     printed::Printed,
     shadow::Shadow,
@@ -49,6 +51,7 @@ pub(crate) struct World {
     pub(crate) kernels: Table<LibraryKernel>,
     pub(crate) functions: Table<Function>,
     libraries: Table<Library>,
+    heaps: Heaps,
     /// The per-thread default stream of each context and thread that has used one.
     thread_streams: HashMap<(Scope, ThreadId), Handle>,
     /// The streams that have work, destroyed ones included.
@@ -85,6 +88,7 @@ impl World {
             kernels: Table::new("kernel", bad_handle),
             functions: Table::new("function", bad_handle),
             libraries: Table::new("library", bad_handle),
+            heaps: Heaps::default(),
             thread_streams: HashMap::new(),
             queues: BTreeMap::new(),
             sequence: 0,
@@ -150,6 +154,7 @@ impl World {
         let (process, gpu, faulted) = (state.process, state.gpu, state.sticky.take().is_some());
 
         self.free_variables_in(context);
+        self.heaps.destroy(&mut self.model, context);
         let mut swept = self.model.sweep_allocations(context);
         // The streams of a destroyed green context stay, to be destroyed or to leak.
         let goes = |scope: Scope| scope.primary == context && (faulted || scope.green.is_none());
@@ -216,6 +221,7 @@ impl World {
     fn clear_process(&mut self, process: ProcessId) {
         for context in self.model.process(process).primaries.clone() {
             self.discard_work(context);
+            self.heaps.destroy(&mut self.model, context);
             self.thread_streams
                 .retain(|(owner, _), _| owner.primary != context);
         }

@@ -142,6 +142,7 @@ impl World {
     pub(super) fn bus<'a>(&'a mut self, who: Accessor, start: &'a Start) -> GpuBus<'a> {
         GpuBus::new(
             &mut self.model,
+            &mut self.heaps,
             who,
             (&mut self.shadow, start),
             self.started,

@@ -119,6 +119,12 @@ pub(crate) trait Bus {
     /// Asked once for each fabric operation, when it is issued.
     fn link_error(&mut self) -> Option<LinkError>;
 
+    /// `malloc`, which gives nothing if the heap has no room.
+    fn allocate(&mut self, len: u64) -> Result<Option<u64>, Fault>;
+
+    /// `free`, which says whether a block of the heap started at `address`.
+    fn free(&mut self, address: u64) -> Result<bool, Fault>;
+
     /// Takes the output of one `printf`.
     fn print(&mut self, text: &str) -> Result<(), Fault>;
 

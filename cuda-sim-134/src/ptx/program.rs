@@ -80,6 +80,8 @@ pub(super) enum Body {
 pub(super) enum Service {
     Print,
     AssertionFailed,
+    Allocate,
+    Free,
     FabricErrorCount,
     FabricError,
 }
@@ -90,6 +92,8 @@ impl Service {
         Some(match name {
             "vprintf" => (Self::Print, &[8, 8], Some(4)),
             "__assertfail" => (Self::AssertionFailed, &[8, 8, 4, 8, 8], None),
+            "malloc" => (Self::Allocate, &[8], Some(8)),
+            "free" => (Self::Free, &[8], None),
             "cudaFabricOpErrorStatusCount" => (Self::FabricErrorCount, &[8, 4, 8], Some(4)),
             "cudaFabricOpErrorStatusGet" => (Self::FabricError, &[8, 4, 4, 8], Some(4)),
             _ => return None,

@@ -1,4 +1,5 @@
-// Ordinary CUDA C++: calls, variables, printf and assert. `language.rs` works out the same on the CPU.
+// Ordinary CUDA C++: calls, variables, the heap, printf and assert.
+// `language.rs` works out the same on the CPU.
 
 #include <cassert>
 #include <cstdint>
@@ -97,6 +98,18 @@ extern "C" __global__ void variables(int32_t* out) {
     atomicAdd(third, t);
     if (t == 0) launches++, visits++;
     out[t] = int32_t(weights[t / 2][t % 2] * 4) + offsets[t % 3];
+}
+
+extern "C" __global__ void take(uint32_t** blocks, uint64_t words) {
+    uint32_t* block = new uint32_t[words];
+    if (block != nullptr) block[0] = block[words - 1] = threadIdx.x;
+    blocks[threadIdx.x] = block;
+}
+
+extern "C" __global__ void give_back(uint32_t** blocks, uint64_t words) {
+    const uint32_t* block = blocks[threadIdx.x];
+    if (block != nullptr && (block[0] != threadIdx.x || block[words - 1] != threadIdx.x)) __trap();
+    delete[] block;
 }
 
 extern "C" __global__ void print(uint64_t value) {

@@ -137,6 +137,29 @@ fn a_read_past_a_variable_faults() {
     program.rig.faults_on_address("global-out-of-range");
 }
 
+#[test]
+fn the_heap_fills_up_and_is_used_again() {
+    let program = Program::new(PTX, 0);
+    for (words, fitting) in [(1 << 18, 8), (3, 10), (2 << 20, 1), (1 << 40, 0)] {
+        program.launch(c"take", 10, &[program.out, words]);
+        let pointers = program.words(20);
+        let taken = pointers.chunks(2).filter(|pointer| *pointer != [0, 0]);
+        assert_eq!(taken.count(), fitting);
+        program.launch(c"give_back", 10, &[program.out, words]);
+    }
+    assert_eq!(program.words(1), [0]);
+    program.finish();
+}
+
+#[test]
+fn a_block_of_the_heap_is_freed_once() {
+    let program = Program::new(PTX, 0);
+    for kernel in [c"take", c"give_back", c"give_back"] {
+        program.launch(kernel, 1, &[program.out, 1]);
+    }
+    (program.rig).faults("heap-free", CUresult::CUDA_ERROR_LAUNCH_FAILED);
+}
+
 const PRINTED: &str = "a|  -27|1b  |231928233984|3.38|2.700000e+04|2.7e-06|   odd|%\n";
 
 #[test]

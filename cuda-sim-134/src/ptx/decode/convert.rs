@@ -23,6 +23,7 @@ const CLOCKS: &[(&str, u8)] = &[
     ("%globaltimer_lo", 0),
     ("%globaltimer_hi", 32),
     ("%clock", 0),
+    ("%clock_hi", 32),
     ("%clock64", 0),
 ];
 

@@ -1,4 +1,5 @@
-//! Instructions that change no result: cache hints, profiling and launch overlap.
+//! Instructions that change no result: hints for caches and registers, profiling, and launch
+//! overlap.
 
 use super::Decoder;
 use crate::ptx::instruction::{Op, Register, Space};
@@ -65,6 +66,16 @@ impl Decoder<'_, '_, '_> {
     pub(super) fn griddepcontrol(&mut self) -> Parsed<Op> {
         self.needs("`griddepcontrol`", (7, 8), 90)?;
         self.one_of(&["wait", "launch_dependents"])?;
+        Ok(Op::Nothing)
+    }
+
+    pub(super) fn setmaxnreg(&mut self) -> Parsed<Op> {
+        self.needs("`setmaxnreg`", (8, 0), 90)?;
+        self.one_of(&["inc", "dec"])?;
+        self.require("sync")?;
+        self.require("aligned")?;
+        let ty = self.ty("u32")?;
+        self.source(ty)?;
         Ok(Op::Nothing)
     }
 

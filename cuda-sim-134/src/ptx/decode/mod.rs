@@ -110,6 +110,7 @@ impl<'a> Decoder<'a, '_, '_> {
             "cp" if self.flag("prefetch") => return self.bulk_prefetch(),
             "createpolicy" => return self.createpolicy(),
             "griddepcontrol" => return self.griddepcontrol(),
+            "setmaxnreg" => return self.setmaxnreg(),
             "pmevent" => return self.pmevent(),
             "fence" => return self.fence(),
             "membar" => return self.membar(),

@@ -113,15 +113,22 @@ impl<'a> Decoder<'a, '_, '_> {
     }
 
     pub(super) fn address(&mut self, space: Space) -> Parsed<Address> {
-        let [
-            Scalar::Name {
-                name,
-                component: None,
-                offset,
-            },
-        ] = self.bracketed()?[..]
-        else {
-            return Err("expected an address such as `[base+offset]`".into());
+        let (name, offset) = match self.bracketed()?[..] {
+            [
+                Scalar::Name {
+                    name,
+                    component: None,
+                    offset,
+                },
+            ] => (name, offset),
+            [Scalar::Integer(address)] => {
+                return Ok(Address {
+                    space,
+                    base: self.symbols.constant(address)?,
+                    offset: 0,
+                });
+            }
+            _ => return Err("expected an address such as `[base+offset]`".into()),
         };
         let offset = i32::try_from(offset)
             .map_err(|_| format!("the offset {offset} needs more than 32 bits"))?;

@@ -1,4 +1,5 @@
-//! The functions that the driver gives a kernel: `printf`, `assert` and the fabric status decoders.
+//! The functions that the driver gives a kernel: `printf`, `assert`, `malloc`, `free` and the
+//! fabric status decoders.
 
 use super::block::{Block, Step};
 use super::format::{Arguments, format};
@@ -13,8 +14,8 @@ use crate::ptx::{Bus, Fault};
 const MAX_STRING_BYTES: usize = 64 << 10;
 
 /// The runtime's `cudaSuccess` and `cudaErrorInvalidValue`.
-const SUCCESS: i32 = 0;
-const INVALID_VALUE: i32 = 1;
+const SUCCESS: u64 = 0;
+const INVALID_VALUE: u64 = 1;
 /// `cudaFabricOpStatusSourceMbarrierV1`
 const MBARRIER_V1: u64 = 0;
 
@@ -47,6 +48,13 @@ impl Block {
                     "{file}:{c}: {function}: the assertion `{claim}` failed"
                 )));
             }
+            Service::Allocate => memory.bus.allocate(a)?.unwrap_or(0),
+            Service::Free if a == 0 || memory.bus.free(a)? => 0,
+            Service::Free => {
+                return Err(Rule::HeapFree.broken(format!(
+                    "`free` is given {a:#x}, where no live block from `malloc` starts"
+                )));
+            }
             Service::FabricErrorCount => {
                 memory.decode(a, b, c, |report| Some((report != 0).into()))?
             }
@@ -57,7 +65,7 @@ impl Block {
         };
         if let Some(param) = passed.result {
             self.local_bytes(thread, (frame + param.offset) as u64, param.size)?
-                .copy_from_slice(&result.to_le_bytes());
+                .copy_from_slice(&result.to_le_bytes()[..param.size]);
         }
         Ok(Step::Continue)
     }
@@ -100,9 +108,9 @@ impl Memory<'_> {
     }
 
     /// Gives the number of arguments, as CUDA's `printf` does.
-    fn print(&mut self, text: u64, arguments: u64) -> Result<i32, Fault> {
+    fn print(&mut self, text: u64, arguments: u64) -> Result<u64, Fault> {
         if text == 0 {
-            return Ok(-1);
+            return Ok(-1_i64 as u64);
         }
         let text = self.string(text, usize::MAX)?;
         let mut arguments = Packed {
@@ -113,7 +121,7 @@ impl Memory<'_> {
         };
         let (output, taken) = (format(&text, &mut arguments)?, arguments.taken);
         self.bus.print(&String::from_utf8_lossy(&output))?;
-        Ok(taken as i32)
+        Ok(taken as u64)
     }
 
     /// Stores at `out` what `meaning` makes of the report at `status`.
@@ -123,7 +131,7 @@ impl Memory<'_> {
         source: u64,
         out: u64,
         meaning: impl Fn(u32) -> Option<u32>,
-    ) -> Result<i32, Fault> {
+    ) -> Result<u64, Fault> {
         if status == 0 || out == 0 || source != MBARRIER_V1 {
             return Ok(INVALID_VALUE);
         }

@@ -75,6 +75,14 @@ impl Bus for Onlooker<'_> {
         None
     }
 
+    fn allocate(&mut self, _: u64) -> Result<Option<u64>, Fault> {
+        acts()
+    }
+
+    fn free(&mut self, _: u64) -> Result<bool, Fault> {
+        acts()
+    }
+
     fn print(&mut self, _: &str) -> Result<(), Fault> {
         acts()
     }

@@ -1,7 +1,7 @@
-//! Functions, variables and special registers, where the kernels from nvcc do not reach.
+//! Functions and variables, where the kernels from nvcc do not reach.
 
 use super::fixture::{Case, FakeBus};
-use crate::ptx::{Environment, Module};
+use crate::ptx::Module;
 
 fn parse(text: &str) -> Result<Module, String> {
     Module::parse(&format!(
@@ -31,8 +31,8 @@ fn case(before: &str, body: &str) -> Case {
 #[test]
 fn a_call_must_fit_a_function_that_exists() {
     refuses(
-        ".extern .func free(.param .b64 p);\n.entry k() { .param .b64 p;\ncall free, (p); }",
-        "PTX line 4: neither the module nor the simulator defines the function `free`",
+        ".extern .func other(.param .b64 p);\n.entry k() { .param .b64 p;\ncall other, (p); }",
+        "PTX line 4: neither the module nor the simulator defines the function `other`",
     );
     refuses(".func f(); .global .u64 p = f;", "defines the function `f`");
     refuses(".entry k() { call f; }", "`f` is not a function");
@@ -185,31 +185,57 @@ fn printf_stops_at_32_arguments_and_counts_them() {
 }
 
 #[test]
-fn a_block_is_on_one_of_the_launchs_sms() {
-    let mut case = case(
+fn damaged_calls_and_variables_never_panic() {
+    let text = ".extern .func (.param .b32 r) vprintf(.param .b64 f, .param .b64 a);
+        .func (.param .b64 r) f(.param .align 16 .b8 a[80]);
+        .const .u64 table[][2] = {{f, generic(table)+8}, {0xFF00(f)}};
+        .func (.param .b64 r) f(.param .align 16 .b8 a[80]) {
+            .reg .b64 x; .reg .b128 w; .reg .pred p; .shared .b128 s; .local .u32 l[3];
+            ld.param.b128 w, [a+16]; atom.shared.exch.b128 w, [s], w; mov.b128 {x, _}, w;
+            alloca.u64 x, 8, 16; ld.param.u64 x, [a]; setp.eq.u64 p, x, 0; @p ret;
+            { .param .b8 b[80]; sub.u64 x, x, 1; st.param.u64 [r], x; mov.u64 x, l; }
+        }
+        .entry k(.param .u64 pointer) {
+            .reg .b64 x, out; .reg .b32 m; .param .align 16 .b8 a[80]; .param .b64 r; .param .b32 n;
+            ld.param.u64 out, [pointer]; call (r), f, (a); mov.u64 x, f; activemask.b32 m;
+            any: .callprototype (.param .b64 _) _ (.param .b8 _[80]); call (r), x, (a), any;
+            match.any.sync.b64 m, x, m; st.param.b64 [r], out; call (n), vprintf, (r, r);
+        }";
+    let words: Vec<_> = text
+        .split_inclusive(|mark: char| !mark.is_alphanumeric())
+        .collect();
+    let strangers = [
+        "0",
+        "1",
+        "65536",
+        "4294967296",
+        "b128",
+        "pred",
+        "{",
+        "(",
+        "_",
         "",
-        "mov.u32 %r1, %ctaid.x; mad.wide.u32 %rd1, %r1, 4, out;
-        mov.u32 %r1, %smid; mov.u32 %r2, %nsmid; mad.lo.u32 %r1, %r2, 100, %r1; st.u32 [%rd1], %r1;",
-    )
-    .blocks(40);
-    case.launch.environment = Environment {
-        sm_count: 20,
-        sms: vec![4, 17],
-        ..Environment::default()
-    };
-    let mut seen = case.run_on(FakeBus::default(), 0).unwrap().words(40);
-    seen.sort_unstable();
-    seen.dedup();
-    assert_eq!(seen, [2004, 2017]);
-}
-
-#[test]
-fn wide_registers_move_in_parts_and_swap_in_shared_memory() {
-    Case::new(
-        ".reg .b128 a, b, c; mov.b128 a, {1, 2, 3, 4}; mov.b128 b, {5, 6}; st.shared.b128 [tile], a;
-        atom.shared.exch.b128 c, [tile], b; st.b128 [out], c;
-        mov.b128 c, {5, 7}; atom.shared.cas.b128 c, [tile], c, a;
-        ld.shared.b128 c, [tile]; mov.b128 {%rd1, %rd2}, c; st.v2.u64 [out+16], {%rd2, %rd1};",
-    )
-    .gives(&[1, 2, 3, 4, 6, 0, 5, 0]);
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut ran = 0;
+    for seed in 0..10_000 {
+        let mut words: Vec<_> = words.iter().map(|&word| word.to_owned()).collect();
+        let (place, other) = (rng.usize(..words.len()), rng.usize(..words.len()));
+        let is_mark = |mark: char| !mark.is_alphanumeric();
+        let new = match rng.bool() {
+            true => words[other].trim_end_matches(is_mark),
+            false => strangers[rng.usize(..strangers.len())],
+        };
+        words[place] = format!(
+            "{new}{}",
+            words[place].trim_start_matches(char::is_alphanumeric)
+        );
+        if let Ok(module) = parse(&words.concat())
+            && !module.kernels().is_empty()
+        {
+            let (mut grid, mut bus) = (Case::of(module).threads(2).start(seed), FakeBus::default());
+            ran += usize::from((0..20).all(|_| grid.run(&mut bus).is_ok()));
+        }
+    }
+    assert!(ran > 100, "only {ran} damaged kernels ran");
 }

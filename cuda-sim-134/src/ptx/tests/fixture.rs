@@ -138,6 +138,14 @@ impl Bus for FakeBus {
         self.link_error.take()
     }
 
+    fn allocate(&mut self, _: u64) -> Result<Option<u64>, Fault> {
+        Ok(None)
+    }
+
+    fn free(&mut self, _: u64) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     fn print(&mut self, text: &str) -> Result<(), Fault> {
         self.printed += text;
         Ok(())

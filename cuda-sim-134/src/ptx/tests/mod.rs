@@ -13,4 +13,5 @@ mod memory;
 mod ordering;
 mod parsing;
 mod pull;
+mod registers;
 mod threads;
