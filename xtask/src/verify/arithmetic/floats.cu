@@ -34,10 +34,13 @@ SAME(widen, f64, f32, a)
 SAME(narrow, f32, f64, f32(a))
 EXACT(saturate, f32, f32, __saturatef(a), a > 0 ? fmin(a, 1) : 0)
 
+// Casting a float that is not strictly between these is undefined.
+template <class I> constexpr f64 ABOVE = (I(-1) < 1 ? 1 : 2) * f64(1ULL << (8 * sizeof(I) - 1));
+template <class I> constexpr f64 BELOW = I(-1) < 1 ? -ABOVE<I> : -1;
+
 #define CASTS(I, T)                                                                                \
     SAME(cast_##I##_to_##T, T, I, T(a))                                                            \
-    SAME(cast_##T##_to_##I, I, T, a > T(I(-1) < 1 ? -LIMIT(I) : -1) && a < T(LIMIT(I)) ? I(a) : I(1))
-#define LIMIT(I) (f64(1ULL << (4 * sizeof(I) - 1)) * f64(1ULL << (4 * sizeof(I) - 1)) * (I(-1) < 1 ? 2 : 4))
+    SAME(cast_##T##_to_##I, I, T, BELOW<I> < a && a < ABOVE<I> ? I(a) : I(1))
 #define BOTH_CASTS(I) CASTS(I, f32) CASTS(I, f64)
 
 BOTH_CASTS(s8)
@@ -48,6 +51,10 @@ BOTH_CASTS(s32)
 BOTH_CASTS(u32)
 BOTH_CASTS(s64)
 BOTH_CASTS(u64)
+SAME(cast_s128_to_f32, f32, s128, f32(a))
+SAME(cast_u128_to_f64, f64, u128, f64(a))
+SAME(cast_f32_to_s128, s128, f32, fabs(a) < 0x1p127f ? s128(a) : 1)
+SAME(cast_f64_to_u128, u128, f64, a > -1 && a < 0x1p128 ? u128(a) : 1)
 
 // The host converts by way of `long double`, which is exact, so that it rounds once.
 #define CONVERSIONS(r, T, name)                                                                    \
@@ -92,7 +99,8 @@ EACH_ROUNDING(DIRECTED)
 #define ADD2(r) make_float2(__fadd_##r(a.x, b.x), __fadd_##r(a.y, b.y))
 #endif
 #define PAIRS(r)                                                                                   \
-    ROUNDED(ffma2, float2, float2, r, FMA2(r), make_float2(fma(a.x, b.x, c.x), fma(a.y, b.y, c.y))) \
+    ROUNDED(ffma2, float2, float2, r, FMA2(r),                                                     \
+            make_float2(fma(a.x, b.x, c.x), fma(a.y, b.y, c.y)))                                   \
     ROUNDED(fadd2, float2, float2, r, ADD2(r), make_float2(a.x + b.x, a.y + b.y))
 
 EACH_ROUNDING(PAIRS)

@@ -28,7 +28,8 @@ static f64 unit(f64 value) { return value > 0 ? fmin(value, 1) : 0; }
 // the same sign pushes out the bits that the format has no room for.
 template <class T> f32 in_precision(long double integer) {
     const int spare = std::numeric_limits<long double>::digits - 1 - FORMAT<T>.fraction_bits;
-    const volatile long double large = copysignl(ldexpl(1, ilogbl(integer + 0.25L * !integer) + spare), integer);
+    const int exponent = integer == 0 ? 0 : ilogbl(integer);
+    const volatile long double large = copysignl(ldexpl(1, exponent + spare), integer);
     const volatile long double sum = integer + large;
     return copysignl(sum - large, integer);
 }
@@ -75,11 +76,13 @@ template <class T> f32 in_precision(long double integer) {
     SAME(to_uchar_##T, u8, T, __##name##2uchar_rz(a))                                              \
     UNARY(T, floor, 0, floor) UNARY(T, ceil, 0, ceil) UNARY(T, trunc, 0, trunc)                    \
     UNARY(T, rint, 0, rint) UNARY(T, sqrt, 0, sqrt) UNARY(T, rcp, 0, 1 /)                          \
-    UNARY(T, exp, 1, exp) UNARY(T, exp2, 1, exp2) UNARY(T, log, 1, log) UNARY(T, log2, 1, log2)    \
-    UNARY(T, tanh, 1, tanh)
+    UNARY(T, exp, 0, exp) UNARY(T, exp2, 0, exp2) UNARY(T, log, 0, log) UNARY(T, log2, 0, log2)    \
+    UNARY(T, tanh, 0, tanh) UNARY(T, tanh_approx, 1, tanh)
 
 HALF(f16, half)
 HALF(bf16, bfloat16)
+SAME(bf16_to_f16, f16, bf16, f16(a))
+SAME(f16_to_bf16, bf16, f16, bf16(a))
 
 // Most of the headers' directed conversions of integers to bfloat16 have no host version.
 #define INTEGER(r, I, name)                                                                        \
@@ -96,10 +99,10 @@ HALF(bf16, bfloat16)
 
 EACH_ROUNDING(CONVERSIONS)
 
-#define EIGHT_BITS(format)                                                                         \
-    SAME(floats_to_##format, u16, float2, __nv_cvt_float2_to_fp8x2(a, __NV_SATFINITE, __NV_##format)) \
-    SAME(halves_to_##format, u16, f16x2, __nv_cvt_halfraw2_to_fp8x2(a, __NV_SATFINITE, __NV_##format)) \
-    SAME(halves_from_##format, f16x2, u16, f16x2(__nv_cvt_fp8x2_to_halfraw2(a, __NV_##format)))
+#define EIGHT_BITS(F)                                                                              \
+    SAME(floats_to_##F, u16, float2, __nv_cvt_float2_to_fp8x2(a, __NV_SATFINITE, __NV_##F))        \
+    SAME(halves_to_##F, u16, f16x2, __nv_cvt_halfraw2_to_fp8x2(a, __NV_SATFINITE, __NV_##F))       \
+    SAME(halves_from_##F, f16x2, u16, f16x2(__nv_cvt_fp8x2_to_halfraw2(a, __NV_##F)))
 
 EIGHT_BITS(E4M3)
 EIGHT_BITS(E5M2)

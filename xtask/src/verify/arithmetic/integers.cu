@@ -100,7 +100,8 @@ template <class A, class B> u32 dot(u32 a, u32 b, u32 sum) {
 template <class Lane, class Function> u32 by_lane(u32 a, u32 b, u32 c, Function function) {
     u32 result = 0;
     for (int index = 0; index < 32 / WIDTH<Lane>; ++index) {
-        const u32 value = function(lane<Lane>(a, index), lane<Lane>(b, index), lane<Lane>(c, index));
+        const u32 value =
+            function(lane<Lane>(a, index), lane<Lane>(b, index), lane<Lane>(c, index));
         result |= (value & ((1U << WIDTH<Lane>) - 1)) << index * WIDTH<Lane>;
     }
     return result;
@@ -120,7 +121,8 @@ EXACT(byte_perm, u32, u32, __byte_perm(a, b, c), permuted(a, b, c))
 EXACT(fns, s32, u32, __fns(a, b % 32, n % 9 - 4), nth_set_bit(a, b % 32, n % 9 - 4))
 EXACT(funnel_l, u32, u32, __funnelshift_l(a, b, n), (u64(b) << 32 | a) << (n & 31) >> 32)
 EXACT(funnel_r, u32, u32, __funnelshift_r(a, b, n), (u64(b) << 32 | a) >> (n & 31))
-EXACT(funnel_lc, u32, u32, __funnelshift_lc(a, b, n), (u64(b) << 32 | a) << std::min<u32>(n, 32) >> 32)
+EXACT(funnel_lc, u32, u32, __funnelshift_lc(a, b, n),
+      (u64(b) << 32 | a) << std::min<u32>(n, 32) >> 32)
 EXACT(funnel_rc, u32, u32, __funnelshift_rc(a, b, n), (u64(b) << 32 | a) >> std::min<u32>(n, 32))
 EXACT(mulhi, s32, s32, __mulhi(a, b), s64(a) * b >> 32)
 EXACT(umulhi, u32, u32, __umulhi(a, b), u64(a) * b >> 32)
@@ -156,10 +158,13 @@ LANES(vsubss4, s8, __vsubss4(a, b), std::clamp(x - y, -128, 127))
 LANES(vavgu4, u8, __vavgu4(a, b), (x + y + 1) / 2)
 LANES(vabsdiffu4, u8, __vabsdiffu4(a, b), abs(x - y))
 LANES(vabsdiffs2, s16, __vabsdiffs2(a, b), abs(x - y))
+LANES(vabsdiffu2, u16, __vabsdiffu2(a, b), abs(x - y))
+LANES(vabsdiffs4, s8, __vabsdiffs4(a, b), abs(x - y))
 LANES(vmaxs4, s8, __vmaxs4(a, b), std::max(x, y))
 LANES(vminu2, u16, __vminu2(a, b), std::min(x, y))
 LANES(vcmpeq4, u8, __vcmpeq4(a, b), -(x == y))
 LANES(vcmpgts4, s8, __vcmpgts4(a, b), -(x > y))
 LANES(vsetltu2, u16, __vsetltu2(a, b), x < y)
 EXACT(vsadu4, u32, u32, __vsadu4(a, b),
-      (dot<u8, u8>(by_lane<u8>(a, b, c, [](s32 x, s32 y, s32) { return abs(x - y); }), 0x01010101, 0)))
+      (dot<u8, u8>(by_lane<u8>(a, b, c, [](s32 x, s32 y, s32) { return abs(x - y); }),
+                   0x01010101, 0)))

@@ -46,3 +46,8 @@ EXACT(frsqrt_rn, f32, f32, __frsqrt_rn(a), rsqrtl(a))
 
 // A divisor above 2^126 counts as infinite.
 NEAR(fdividef, f32, f32, 2, __fdividef(a, b), a / (fabs(b) > 0x1p126f ? b * INFINITY : b))
+
+// These have an absolute error, below 2^-21, near zero. Adding 3 makes an ulp 2^-22.
+#define ANGLE (fabs(a) < 3 ? a : 1)
+NEAR(fast_sin, f32, f32, 3, 3 + __sinf(ANGLE), 3 + sinl(ANGLE))
+NEAR(fast_cos, f32, f32, 3, 3 + __cosf(ANGLE), 3 + cosl(ANGLE))

@@ -39,7 +39,8 @@ u128 one(Format format) { return infinity(format) >> 1 & infinity(format); }
 std::vector<u128> edges(Format format) {
     const u128 sign = sign_bit(format);
     if (format.fraction_bits == 0) {
-        const u128 all = ones(format.bits), half = ones(format.bits / 2), top_bytes = all / 255 * 128;
+        const u128 all = ones(format.bits), half = ones(format.bits / 2);
+        const u128 top_bytes = all / 255 * 128;
         return {0,    1,        2,        31,   32,       64,         all,       all - 1,
                 sign, sign + 1, sign - 1, half, half + 1, all - half, top_bytes, all - top_bytes};
     }
@@ -112,7 +113,9 @@ bool lane_agrees(Format format, unsigned ulps, u128 found, u128 expected) {
 
 bool agrees(const Case& test, u128 found, u128 expected) {
     for (int lane = 0; lane < test.out.lanes; ++lane) {
-        const auto part = [&](u128 bits) { return bits >> (lane * test.out.bits) & ones(test.out.bits); };
+        const auto part = [&](u128 bits) {
+            return bits >> (lane * test.out.bits) & ones(test.out.bits);
+        };
         if (!lane_agrees(test.out, test.ulps, part(found), part(expected))) {
             return false;
         }
@@ -191,7 +194,8 @@ bool passes(const Case& test, CUfunction kernel) {
         }
     }
     if (wrong > 0) {
-        fprintf(stderr, "%s: %u of %u differ, as for %s\n", test.name, wrong, ROWS, example.c_str());
+        fprintf(stderr, "%s: %u of %u differ, as for %s\n", test.name, wrong, ROWS,
+                example.c_str());
     }
     return wrong == 0;
 }
@@ -200,7 +204,8 @@ CUlibrary load(const char* path) {
     std::stringstream text;
     text << std::ifstream(path).rdbuf();
     CUlibrary library;
-    check(cuLibraryLoadData(&library, text.str().c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0), path);
+    check(cuLibraryLoadData(&library, text.str().c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+          path);
     return library;
 }
 

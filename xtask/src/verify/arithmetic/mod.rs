@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result};
 
@@ -21,22 +22,31 @@ const BUILDS: [(Release, &str); 2] = [(CUDA_13_0, "sm_90"), (CUDA_13_4, "sm_100"
 pub fn against_the_host() -> Result<String> {
     let (library, dir) = (sim_driver::build()?, tempfile::tempdir()?);
     let program = host_program(&library, dir.path())?;
-    let mut summary = String::new();
-    for (release, target) in BUILDS {
-        let toolkit = release.fetch()?;
-        let mut command = Command::new(&program);
-        for source in SOURCES {
-            let ptx = dir.path().join(source).with_extension("ptx");
-            toolkit.compile(&Path::new(FOLDER).join(source), target, &ptx)?;
-            command.arg(ptx);
-        }
-        // No setting of the simulator is inherited, and no other driver is found first.
-        let folder = library.parent().context("the library has no folder")?;
-        summary = shell::run(command.env_clear().env("LD_LIBRARY_PATH", folder))
-            .with_context(|| format!("as nvcc {} compiles for {target}", release.compiler))?;
-    }
+    let [hopper, blackwell] = thread::scope(|scope| {
+        let (program, library) = (&program, &library);
+        BUILDS
+            .map(|(release, target)| {
+                scope.spawn(move || compare(program, library, release, target))
+            })
+            .map(|thread| thread.join().expect("a comparison panicked"))
+    });
+    let summary = hopper.and(blackwell)?;
     let targets = BUILDS.map(|(_, target)| target).join(" and ");
     Ok(format!("{summary} agree with the host, for {targets}"))
+}
+
+fn compare(program: &Path, library: &Path, release: Release, target: &str) -> Result<String> {
+    let (toolkit, dir) = (release.fetch()?, tempfile::tempdir()?);
+    let mut command = Command::new(program);
+    for source in SOURCES {
+        let ptx = dir.path().join(source).with_extension("ptx");
+        toolkit.compile(&Path::new(FOLDER).join(source), target, &ptx)?;
+        command.arg(ptx);
+    }
+    // No setting of the simulator is inherited, and no other driver is found first.
+    let folder = library.parent().context("the library has no folder")?;
+    shell::run(command.env_clear().env("LD_LIBRARY_PATH", folder))
+        .with_context(|| format!("as nvcc {} compiles for {target}", release.compiler))
 }
 
 fn host_program(library: &Path, dir: &Path) -> Result<PathBuf> {
