@@ -77,7 +77,7 @@ template <class T> f32 in_precision(long double integer) {
     UNARY(T, floor, 0, floor) UNARY(T, ceil, 0, ceil) UNARY(T, trunc, 0, trunc)                    \
     UNARY(T, rint, 0, rint) UNARY(T, sqrt, 0, sqrt) UNARY(T, rcp, 0, 1 /)                          \
     UNARY(T, exp, 0, exp) UNARY(T, exp2, 0, exp2) UNARY(T, log, 0, log) UNARY(T, log2, 0, log2)    \
-    UNARY(T, tanh, 0, tanh) UNARY(T, tanh_approx, 1, tanh)
+    UNARY(T, tanh, 0, tanh) UNARY(T, tanh_approx, 1, tanh) UNARY(T, sin, 0, sin)
 
 HALF(f16, half)
 HALF(bf16, bfloat16)
