@@ -46,16 +46,84 @@ impl Simulator {
         self.with_world(|world| world.faults.failed_calls.clone())
     }
 
-    /// Makes the next fabric operation meet a link error, which loses all, some or none of its
-    /// data. Its barrier reports it if [`Machine::report_link_errors`](crate::Machine::report_link_errors)
-    /// is on.
+    /// Lets `skip` more fabric operations through, as [`transfers`](Self::transfers) counts them,
+    /// and makes the next meet a link error, which loses all, some or none of its data. Its barrier
+    /// reports it if [`Machine::report_link_errors`](crate::Machine::report_link_errors) is on.
+    pub fn fail_transfer(&self, skip: u64) {
+        self.with_world(|world| {
+            let link = &mut world.faults.link;
+            link.doomed.insert(link.issued.saturating_add(skip));
+        });
+    }
+
+    /// The same as [`fail_transfer(0)`](Self::fail_transfer).
     pub fn fail_next_transfer(&self) {
-        self.with_world(|world| world.fail_next_transfer = true);
+        self.fail_transfer(0);
+    }
+
+    /// From now on a GPU's work hardly moves while another GPU's can, so a program that does not
+    /// wait for it reads stale data.
+    ///
+    /// # Panics
+    ///
+    /// If the machine has no such GPU.
+    #[track_caller]
+    pub fn slow_gpu(&self, gpu: usize) {
+        self.assert_has(gpu);
+        self.with_world(|world| world.pace.slow_gpus.push(gpu));
+    }
+
+    /// Keeps queued stream work from starting until the guard is dropped. A call that waits for
+    /// such work blocks until then.
+    pub fn pause(&self) -> Pause {
+        Pause::new(self, None)
+    }
+
+    /// As [`pause`](Self::pause), for one GPU: a peer that is late for as long as the test likes.
+    ///
+    /// # Panics
+    ///
+    /// If the machine has no such GPU.
+    #[track_caller]
+    pub fn pause_gpu(&self, gpu: usize) -> Pause {
+        self.assert_has(gpu);
+        Pause::new(self, Some(gpu))
+    }
+
+    #[track_caller]
+    fn assert_has(&self, gpu: usize) {
+        let gpus = self.with_world(|world| world.model.machine.gpus);
+        assert!(gpu < gpus, "there is no GPU {gpu}: there are {gpus}");
     }
 
     /// While `stalled`, `cuLogicalEndpointQuery` reports no endpoint as ready.
     pub fn stall_endpoints(&self, stalled: bool) {
         self.with_world(|world| world.model.endpoints_stalled = stalled);
+    }
+}
+
+/// Holds back queued work while it lives. See [`Simulator::pause`].
+#[derive(Debug)]
+#[must_use = "the work resumes as soon as this is dropped"]
+pub struct Pause {
+    simulator: Simulator,
+    gpu: Option<usize>,
+}
+
+impl Pause {
+    fn new(simulator: &Simulator, gpu: Option<usize>) -> Self {
+        simulator.with_world(|world| world.pace.pause(gpu));
+        Self {
+            simulator: simulator.clone(),
+            gpu,
+        }
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.simulator
+            .with_world(|world| world.pace.resume(self.gpu));
     }
 }
 

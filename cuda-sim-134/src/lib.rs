@@ -39,6 +39,7 @@ mod ptx;
 mod simulator;
 
 pub use error::Error;
+pub use faults::Pause;
 pub use machine::{Machine, MemoryMode};
 pub use model::{log::Violation, pages::PageLocation};
-pub use simulator::{Pause, Process, Simulator};
+pub use simulator::{Process, Simulator};

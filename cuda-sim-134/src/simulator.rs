@@ -16,7 +16,7 @@ use crate::{
 ///
 /// On Linux, another OS process with an equal [`Machine`] can import the endpoints that it exports.
 ///
-/// It runs until its last clone, [`Process`] and [`Pause`] are gone.
+/// It runs until its last clone, [`Process`] and [`Pause`](crate::Pause) are gone.
 #[derive(Clone)]
 pub struct Simulator {
     executor: Arc<Executor>,
@@ -124,6 +124,11 @@ impl Simulator {
         self.with_world(|world| world.calls.get(base_name).copied().unwrap_or(0))
     }
 
+    /// How many fabric operations kernels have issued. One put of the safe layer can be several.
+    pub fn transfers(&self) -> u64 {
+        self.with_world(|world| world.faults.link.issued)
+    }
+
     /// The SM ids of each live green context, in order of creation. Each GPU's ids start at 0.
     pub fn green_context_sms(&self) -> Vec<Vec<u32>> {
         self.with_world(|world| {
@@ -151,34 +156,12 @@ impl Simulator {
     pub fn tracks_cpu_writes(&self) -> bool {
         self.with_world(|world| world.model.pages.tracks_cpu_writes())
     }
-
-    /// Keeps queued stream work from starting until the guard is dropped. A call that waits for
-    /// such work blocks until then.
-    pub fn pause(&self) -> Pause {
-        self.with_world(|world| world.pauses += 1);
-        Pause {
-            simulator: self.clone(),
-        }
-    }
 }
 
 impl fmt::Debug for Simulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let machine = self.with_world(|world| world.model.machine.to_string());
         f.debug_tuple("Simulator").field(&machine).finish()
-    }
-}
-
-/// Holds back a machine's queued work while it lives. See [`Simulator::pause`].
-#[derive(Debug)]
-#[must_use = "the work resumes as soon as this is dropped"]
-pub struct Pause {
-    simulator: Simulator,
-}
-
-impl Drop for Pause {
-    fn drop(&mut self) {
-        self.simulator.with_world(|world| world.pauses -= 1);
     }
 }
 

@@ -49,6 +49,98 @@ fn rubin_reports_a_link_error_and_blackwell_loses_the_data_silently() {
 }
 
 #[test]
+fn a_link_error_meets_the_chosen_transfer_and_no_other() {
+    rig::pair(Machine::rubin(), |simulator, a, b| {
+        send(&[1; 4], &a, &b)?;
+        simulator.fail_transfer(2 * simulator.transfers());
+        let sent = [(); 4].map(|()| send(&[1; 4], &a, &b).is_ok());
+        assert_eq!(sent, [true, true, false, true]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_slow_peer_shows_up_a_missing_wait() {
+    let stale_reads = |slow: bool| {
+        let mut stale = 0;
+        for seed in 0..16 {
+            rig::pair(gb200().seed(seed), |simulator, a, b| {
+                let (inbox, reader, writer) = (Endpoint::new(&a, 1)?, a.stream()?, b.stream()?);
+                let (data, copy) = (writer.upload(&[1_u32])?, a.alloc(1)?);
+                let (peer, scratch) = (inbox.connect(&b)?, a.alloc::<u8>(1)?);
+                if slow {
+                    simulator.slow_gpu(1);
+                }
+                writer.put(&data, &peer)?;
+                // The reader's other work usually gives the put time to land.
+                (0..8).try_for_each(|_| reader.fill(&scratch, 0))?;
+                reader.copy(inbox.local(), &copy)?;
+                writer.synchronize()?;
+                stale += usize::from(reader.download(&copy)? == [0]);
+                Ok(())
+            });
+        }
+        stale
+    };
+    assert!(stale_reads(false) <= 4);
+    assert!(stale_reads(true) >= 12);
+}
+
+#[test]
+fn a_paused_peer_misses_a_deadline_and_its_data_comes_later() {
+    rig::pair(gb200(), |simulator, a, b| {
+        let (inbox, reader, writer) = (Endpoint::new(&a, 1)?, a.stream()?, b.stream()?);
+        let (data, peer) = (writer.upload(&[1_u32])?, inbox.connect(&b)?);
+        let pause = simulator.pause_gpu(1);
+        writer.put_signal(&data, &peer, peer.signal(0)?)?;
+        reader.set_deadline(Duration::from_millis(2));
+        reader.wait_signal(inbox.signal(0)?, 1)?;
+        assert_says(reader.synchronize(), &["waited 2ms for a signal"]);
+
+        drop(pause);
+        reader.set_deadline(Duration::MAX);
+        reader.wait_signal(inbox.signal(0)?, 1)?;
+        assert_eq!(reader.download(inbox.local())?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+#[should_panic = "there is no GPU 2: there are 2"]
+fn a_gpu_that_does_not_exist_cannot_be_slow() {
+    Simulator::new(&gb200()).unwrap().slow_gpu(2);
+}
+
+#[test]
+fn a_seed_reproduces_a_race_and_the_losses_of_a_link_error() {
+    let run = |seed, dawdle| {
+        let mut seen = Vec::new();
+        let machine = gb200().seed(seed).background_delay(Duration::MAX);
+        rig::pair(machine, |simulator, a, b| {
+            let (inbox, domains) = (Endpoint::<u32>::new(&b, 50_000)?, a.locality_domains()?);
+            let peer = inbox.connect(&a)?;
+            simulator.fail_transfer(3);
+            for (value, domain) in (1..).zip(&domains) {
+                let data = domain.alloc(inbox.len())?;
+                domain.stream().fill(&data, value)?;
+                domain.stream().put(&data, &peer)?;
+                std::thread::sleep(dawdle);
+            }
+            let reader = b.stream()?;
+            for domain in &domains {
+                reader.wait_for(domain.stream())?;
+            }
+            seen = reader.download(inbox.local())?;
+            Ok(())
+        });
+        seen
+    };
+    let prompt = [0, 1, 2, 3].map(|seed| run(seed, Duration::ZERO));
+    assert!(prompt == [0, 1, 2, 3].map(|seed| run(seed, Duration::from_millis(5))));
+    assert!(prompt.iter().any(|seen| *seen != prompt[0]));
+}
+
+#[test]
 fn a_dead_peer_never_signals_and_a_put_to_it_faults() -> Result<()> {
     let simulator = Simulator::new(&gb200())?;
     let process = Arc::new(simulator.process()?);

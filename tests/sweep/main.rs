@@ -103,7 +103,7 @@ fn functions_of(machine: &Machine, program: fn(&Simulator) -> Outcome) -> BTreeS
 fn sweep(machine: Machine, program: fn(&Simulator) -> Outcome) -> BTreeSet<&'static str> {
     let mut functions = functions_of(&machine, program);
     functions.remove("cuGetProcAddress");
-    let (mut runs, mut problems) = (0, Vec::new());
+    let (mut runs, mut left_open, mut problems) = (0, 0, Vec::new());
     for function in &functions {
         for skip in 0.. {
             let simulator = Simulator::new(&machine).unwrap();
@@ -113,11 +113,15 @@ fn sweep(machine: Machine, program: fn(&Simulator) -> Outcome) -> BTreeSet<&'sta
                 break;
             }
             runs += 1;
+            left_open += usize::from(outcome.team_left_open);
             let problem = judge(&simulator, function, &outcome);
             problems.extend(problem.map(|problem| format!("{function} {skip}: {problem}")));
         }
     }
-    println!("{runs} calls of {} functions", functions.len());
+    println!(
+        "{runs} calls of {} functions; {left_open} left a team open",
+        functions.len()
+    );
     assert!(problems.is_empty(), "{}", problems.join("\n"));
     functions
 }

@@ -4,9 +4,12 @@ use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use cuda_sys_134::CUresult;
 
-use super::heap::Heaps;
-use super::printed::Printed;
-use super::shadow::{Finder, Shadow};
+use super::{
+    faults::Link,
+    heap::Heaps,
+    printed::Printed,
+    shadow::{Finder, Shadow},
+};
 use crate::{
     model::{
         Model,
@@ -56,7 +59,7 @@ pub(super) struct GpuBus<'a> {
     finder: Finder<'a>,
     started: Instant,
     printed: &'a mut Printed,
-    fail_next_transfer: &'a mut bool,
+    link: &'a mut Link,
     entries: [Entry; 1 << ENTRY_BITS],
     /// The latest first.
     host_entries: VecDeque<HostEntry>,
@@ -110,7 +113,7 @@ impl<'a> GpuBus<'a> {
         (shadow, start): (&'a mut Shadow, &'a Start),
         started: Instant,
         printed: &'a mut Printed,
-        fail_next_transfer: &'a mut bool,
+        link: &'a mut Link,
     ) -> Self {
         let frame = Frame::default();
         let empty = Entry {
@@ -129,7 +132,7 @@ impl<'a> GpuBus<'a> {
             finder: Finder::new(shadow),
             started,
             printed,
-            fail_next_transfer,
+            link,
             entries: [empty; _],
             host_entries: VecDeque::new(),
         }
@@ -381,7 +384,7 @@ impl Bus for GpuBus<'_> {
 
     fn link_error(&mut self) -> Option<LinkError> {
         let reported = self.model.machine.report_link_errors;
-        std::mem::take(self.fail_next_transfer).then_some(LinkError { reported })
+        self.link.issue().then_some(LinkError { reported })
     }
 
     fn allocate(&mut self, len: u64) -> Result<Option<u64>, Fault> {

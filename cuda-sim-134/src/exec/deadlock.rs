@@ -10,11 +10,11 @@ impl World {
     /// If that goes on and none of them has a deadline, they are all at fault.
     pub(super) fn note_stall(&mut self) {
         let since = *self.stalled_since.get_or_insert_with(Instant::now);
-        if self.pauses == 0 && since.elapsed() < self.model.machine.deadlock_after {
+        if !self.pace.has_pauses() && since.elapsed() < self.model.machine.deadlock_after {
             return;
         }
         self.stalled_since = None;
-        if self.pauses > 0 {
+        if self.pace.has_pauses() {
             return;
         }
         let mut faults = Vec::new();

@@ -1,13 +1,14 @@
-//! Who runs the work: a host thread while it blocks in a call, and otherwise the executor thread.
+//! Who runs the work: a host thread while it blocks in a call or polls, and the executor thread
+//! once no call has done so for the machine's background delay.
 //!
-//! A waiting host thread runs the work itself, so a program that queues and then synchronises
-//! never waits for another thread to be scheduled.
+//! So a program that queues and then synchronises never waits for another thread to be scheduled,
+//! and no other thread's timing changes its order.
 
 use std::{
     io,
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use cuda_sys_134::CUresult;
@@ -24,8 +25,6 @@ use crate::{
 
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
-/// How long work that nobody waits for is left alone, in microseconds.
-const LATENESS: std::ops::Range<u64> = 300..1500;
 
 pub(crate) struct Engine {
     world: Mutex<World>,
@@ -49,8 +48,7 @@ impl Engine {
         }
     }
 
-    fn execute(&self, seed: u64) {
-        let mut rng = fastrand::Rng::with_seed(seed);
+    fn execute(&self) {
         let mut world = self.lock();
         while !world.stopping {
             if !world.has_work() {
@@ -58,11 +56,11 @@ impl Engine {
                 self.wake_executor.wait(&mut world);
                 continue;
             }
-            let start = Instant::now() + Duration::from_micros(rng.u64(LATENESS));
-            self.wake_executor.wait_until(&mut world, start);
+            let delay = world.time_to_background().max(LONGEST_NAP);
+            self.wake_executor.wait_for(&mut world, delay);
 
             let mut nap = SHORTEST_NAP;
-            while !world.stopping && world.waiters == 0 {
+            while !world.stopping && world.waiters == 0 && world.time_to_background().is_zero() {
                 match world.step(None) {
                     Step::Advanced => nap = SHORTEST_NAP,
                     Step::Polled => {}
@@ -87,7 +85,6 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn start(machine: Machine) -> io::Result<Self> {
-        let seed = machine.seed;
         let engine = Arc::new(Engine {
             world: Mutex::new(World::new(machine)),
             changed: Condvar::new(),
@@ -95,7 +92,7 @@ impl Executor {
         });
         let shared = Arc::clone(&engine);
         let builder = thread::Builder::new().name("cuda-sim-134".to_owned());
-        let thread = builder.spawn(move || shared.execute(seed))?;
+        let thread = builder.spawn(move || shared.execute())?;
         Ok(Self {
             engine,
             thread: Some(thread),
@@ -162,6 +159,7 @@ impl<'a> Call<'a> {
                 Step::Idle => self.engine.changed.wait(&mut self.world),
             }
             MutexGuard::bump(&mut self.world);
+            self.world.pace.attend();
         }
         self.world.waiters -= 1;
         match self.world.model.is_live(self.process) {

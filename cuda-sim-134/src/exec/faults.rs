@@ -1,5 +1,7 @@
 //! The failures that a test has ordered, and their coming about.
 
+use std::collections::BTreeSet;
+
 use cuda_sys_134::CUresult;
 
 use super::World;
@@ -32,11 +34,28 @@ pub(crate) struct Injected {
     pub(crate) code: CUresult,
 }
 
+/// The fabric operations of a machine, and those that are to meet a link error.
+#[derive(Default)]
+pub(crate) struct Link {
+    pub(crate) issued: u64,
+    /// By number, from 0.
+    pub(crate) doomed: BTreeSet<u64>,
+}
+
+impl Link {
+    /// Counts an operation, and says whether it fails.
+    pub(super) fn issue(&mut self) -> bool {
+        self.issued += 1;
+        self.doomed.remove(&(self.issued - 1))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) calls: Vec<Injected>,
     /// The functions whose calls have been failed, oldest first.
     pub(crate) failed_calls: Vec<&'static str>,
+    pub(crate) link: Link,
     /// The host memory of killed processes, to which their threads may still have pointers.
     remains: Vec<(ProcessId, Backing)>,
 }

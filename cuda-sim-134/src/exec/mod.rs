@@ -7,6 +7,7 @@ pub(crate) mod faults;
 mod green;
 mod heap;
 pub(crate) mod library;
+mod pace;
 mod printed;
 mod scheduler;
 mod shadow;
@@ -28,6 +29,7 @@ use self::{
     faults::Faults,
     heap::Heaps,
     library::{Function, Library, LibraryKernel},
+    pace::Pace,
     printed::Printed,
     shadow::Shadow,
     stream::{Event, Queue, Stream},
@@ -68,9 +70,7 @@ pub(crate) struct World {
     /// The calls made, by base name.
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) faults: Faults,
-    pub(crate) fail_next_transfer: bool,
-    /// While this is not 0, no operation starts.
-    pub(crate) pauses: usize,
+    pub(crate) pace: Pace,
 
     /// Host threads inside a blocking call. They run the work while they wait.
     waiters: usize,
@@ -82,6 +82,7 @@ impl World {
     fn new(machine: Machine) -> Self {
         let bad_handle = CUresult::CUDA_ERROR_INVALID_HANDLE;
         Self {
+            pace: Pace::new(machine.seed),
             model: Model::new(machine),
             streams: Table::new("stream", bad_handle),
             events: Table::new("event", bad_handle),
@@ -99,8 +100,6 @@ impl World {
             stalled_since: None,
             calls: BTreeMap::new(),
             faults: Faults::default(),
-            fail_next_transfer: false,
-            pauses: 0,
             waiters: 0,
             executor_asleep: false,
             stopping: false,

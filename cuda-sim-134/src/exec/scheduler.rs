@@ -40,7 +40,7 @@ impl World {
     pub(super) fn has_work(&self) -> bool {
         self.queues
             .values()
-            .any(|queue| self.pauses == 0 || queue.front().started)
+            .any(|queue| !self.is_paused(queue) || queue.front().started)
     }
 
     fn can_run(&self, queue: &Queue) -> bool {
@@ -53,13 +53,12 @@ impl World {
             Work::Launch(_) => self.model.machine.concurrent_kernels || !self.gpu_is_taken(queue),
             _ => true,
         };
-        self.pauses == 0
+        !self.is_paused(queue)
             && unblocked
             && !self.pending_before(operation.sequence, |other| queue.stream.follows(other))
     }
 
     fn gpu_is_taken(&self, queue: &Queue) -> bool {
-        let gpu = |queue: &Queue| self.model.contexts[queue.stream.scope.primary].gpu;
         self.queues.values().any(|other| {
             matches!(
                 other.front(),
@@ -68,7 +67,7 @@ impl World {
                     started: true,
                     ..
                 }
-            ) && gpu(other) == gpu(queue)
+            ) && self.gpu_of(other) == self.gpu_of(queue)
         })
     }
 
@@ -83,8 +82,9 @@ impl World {
     pub(super) fn step(&mut self, favourite: Option<Handle>) -> Step {
         let queues = self.queues.iter();
         let eager = queues.filter(|(_, queue)| !queue.polling && self.can_run(queue));
-        let eager: Vec<Handle> = eager.map(|(id, _)| *id).collect();
-        let rng = &mut self.model.rng;
+        let mut eager: Vec<Handle> = eager.map(|(id, _)| *id).collect();
+        self.pass_over_slow(&mut eager);
+        let rng = &mut self.pace.rng;
         let favourite = favourite.filter(|id| eager.contains(id) && rng.u8(..8) != 0);
         let chosen = favourite.or_else(|| rng.choice(eager));
         let Some((id, mut queue)) = chosen.and_then(|id| self.queues.remove_entry(&id)) else {
@@ -147,7 +147,7 @@ impl World {
             (&mut self.shadow, start),
             self.started,
             &mut self.printed,
-            &mut self.fail_next_transfer,
+            &mut self.faults.link,
         )
     }
 
@@ -212,7 +212,7 @@ impl World {
                 self.finish(&end);
             }
             Work::Prefetch(batch) => {
-                self.model.rng.shuffle(batch);
+                self.pace.rng.shuffle(batch);
                 for (range, target) in batch {
                     self.model.prefetch(process, range, *target)?;
                 }

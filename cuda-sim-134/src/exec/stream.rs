@@ -12,7 +12,6 @@ use cuda_sys_134::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult};
 use super::{
     Call, World,
     library::KernelLaunch,
-    scheduler::Step,
     transfer::{Fill, Transfer},
 };
 use crate::model::{
@@ -132,6 +131,7 @@ impl World {
     }
 
     pub(crate) fn enqueue(&mut self, stream: Stream, work: Work) {
+        self.pace.note_enqueue(self.queues.is_empty());
         let empty = || Queue {
             stream,
             operations: VecDeque::new(),
@@ -325,28 +325,23 @@ impl Call<'_> {
     }
 
     pub(crate) fn query_stream(&mut self, stream: Stream) -> Outcome {
-        match self
-            .world
-            .pending_before(u64::MAX, |other| Self::awaits(stream, other))
-        {
-            true => self.not_ready(stream),
-            false => Ok(()),
-        }
+        self.query(stream, |world| {
+            !world.pending_before(u64::MAX, |other| Self::awaits(stream, other))
+        })
     }
 
     pub(crate) fn query_event(&mut self, event: &Event) -> Outcome {
         match event.record {
-            Some((stream, _)) if !event.is_complete() => self.not_ready(stream),
-            _ => Ok(()),
+            Some((stream, _)) => self.query(stream, |_| event.is_complete()),
+            None => Ok(()),
         }
     }
 
-    /// Some queries run a slice, so that a polling loop does not just contend for the lock.
-    fn not_ready(&mut self, stream: Stream) -> Outcome {
-        if self.world.model.rng.bool() && matches!(self.world.step(Some(stream.id)), Step::Waiting)
-        {
-            self.world.note_stall();
+    fn query(&mut self, stream: Stream, done: impl Fn(&World) -> bool) -> Outcome {
+        if done(&self.world) {
+            return Ok(());
         }
+        self.world.run_for_query(stream.id, done);
         Err(Failure::Status(CUresult::CUDA_ERROR_NOT_READY))
     }
 }

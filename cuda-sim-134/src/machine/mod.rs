@@ -93,6 +93,7 @@ pub struct Machine {
     pub(crate) implicit_sync: bool,
     pub(crate) implicit_proxy_fences: bool,
     pub(crate) deadlock_after: Duration,
+    pub(crate) background_delay: Duration,
     pub(crate) split_error: u32,
     pub(crate) foreign_events_on_green_streams: bool,
     pub(crate) green_destroy_waits: bool,
@@ -167,6 +168,7 @@ impl Machine {
             implicit_sync: false,
             implicit_proxy_fences: true,
             deadlock_after: Duration::from_secs(5),
+            background_delay: Duration::from_millis(100),
             split_error: 915,
             foreign_events_on_green_streams: false,
             green_destroy_waits: false,
@@ -314,6 +316,10 @@ impl Machine {
         /// How long the host may wait for kernels that only poll, and have no deadline, before that
         /// is a deadlock. The default is 5 s.
         deadlock_after: Duration;
+        /// How long queued work is left to the calls that wait or poll for it, before the machine's
+        /// own thread runs it; 100 ms by default. That thread's timing changes the order that a
+        /// seed gives, and with `Duration::MAX` it runs nothing.
+        background_delay: Duration;
         /// The code for a split that names no domain, or more SMs than the domain has: 1, or by
         /// default 915.
         split_error: u32;

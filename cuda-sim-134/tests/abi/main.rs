@@ -26,6 +26,7 @@ mod os_process;
 mod platform;
 mod pool;
 mod residency;
+mod seed;
 mod split;
 mod stream;
 #[cfg(target_os = "linux")]
