@@ -11,12 +11,13 @@ use proptest::test_runner::{Config, RngSeed};
 
 use checks::{decode_ticket, line_of, load_ptx, with_checksum};
 
-/// Three modules that nvcc wrote, and one with fabric instructions.
+/// Three modules that nvcc wrote, one with fabric instructions, and one with calls and variables.
 const MODULES: &[&str] = &[
     include_str!("kernels/user.ptx"),
     include_str!("../examples/kernels/jacobi.ptx"),
     include_str!("../examples/kernels/touch.ptx"),
     include_str!("../cuda-sim-134/tests/abi/put.ptx"),
+    include_str!("../fuzz/declarations.ptx"),
 ];
 
 const HEADER: &str = ".version 9.0\n.target sm_90\n.address_size 64\n";
