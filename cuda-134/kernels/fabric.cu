@@ -58,8 +58,9 @@ struct FabricSink {
     return barrier().succeeded(turn % 2, job.status, failure);
   }
 
-  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32 turn) const {
-    if (job.t.signalling != Signalling::Counted) {
+  // A shifted transfer has edges, and so is never counted.
+  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32 turn, bool shifted) const {
+    if (shifted || job.t.signalling != Signalling::Counted) {
       destination().write(kind(), to, stage, bytes, barrier());
       return complete(bytes, turn);
     }
@@ -180,8 +181,8 @@ struct AnySink {
   CUDA_134_INLINE bool uses_fabric() const { return job.t.route != Route::Pointer && !job.t.get; }
   CUDA_134_INLINE void begin() const { CUDA_134_EITHER(FabricSink<false>, PointerSink, begin()); }
 
-  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32 turn) const {
-    return CUDA_134_EITHER(FabricSink<false>, PointerSink, send(to, stage, bytes, turn));
+  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32 turn, bool shifted) const {
+    return CUDA_134_EITHER(FabricSink<false>, PointerSink, send(to, stage, bytes, turn, shifted));
   }
 
   CUDA_134_INLINE void finish(bool good, u32 turns) const {

@@ -101,7 +101,7 @@ CUDA_134_INLINE void move_body(const Job& job) {
         if (leader) fence_async_shared();
       }
       good = agree(leader && sink.send(t.destination + t.head + at, shared_address(stage(turn)),
-                                       size(at), turn));
+                                       size(at), turn, Shifted));
     }
     if (!good && leader && more) arrived(turn + 1);
   }

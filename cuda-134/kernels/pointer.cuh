@@ -32,7 +32,7 @@ struct PointerSink {
 
   CUDA_134_INLINE void begin() const {}
 
-  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32) const {
+  CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32, bool) const {
     bulk_store(to, stage, bytes);
     return true;
   }

@@ -96,6 +96,14 @@ impl Simulator {
         assert!(gpu < gpus, "there is no GPU {gpu}: there are {gpus}");
     }
 
+    /// Loads `substitute` whenever `original` is asked for. It serves this project's mutation test,
+    /// and is not part of the API.
+    #[doc(hidden)]
+    pub fn replace_ptx(&self, original: &str, substitute: &str) {
+        let pair = (original.to_owned(), substitute.to_owned());
+        self.with_world(|world| world.faults.substitutes.push(pair));
+    }
+
     /// While `stalled`, `cuLogicalEndpointQuery` reports no endpoint as ready.
     pub fn stall_endpoints(&self, stalled: bool) {
         self.with_world(|world| world.model.endpoints_stalled = stalled);
@@ -132,8 +140,10 @@ impl Process {
     /// held is not listed as leaked.
     ///
     /// Its threads do go on. Their calls return `CUDA_ERROR_DEINITIALIZED`, and its pinned and
-    /// managed memory stays until it is dropped.
+    /// managed memory stays until it is dropped. It no longer counts towards the limit on live
+    /// processes, so it must make no call once that many others have started.
     pub fn kill(&self) {
+        self.slot.mark_killed();
         self.simulator
             .with_world(|world| world.kill_process(self.id));
     }

@@ -170,7 +170,7 @@ impl fmt::Debug for Simulator {
 /// Dropping it is the process's exit: its work stops, its endpoints lose their bindings, its
 /// memory is freed, pinned memory included, and what it still held is listed as leaked.
 pub struct Process {
-    slot: Slot,
+    pub(crate) slot: Slot,
     pub(crate) id: ProcessId,
     pub(crate) simulator: Simulator,
 }

@@ -31,6 +31,7 @@ struct Occupant {
     process: ProcessId,
     /// Tells this occupant from the slot's earlier and later ones.
     token: Handle,
+    is_killed: bool,
 }
 
 static OCCUPANTS: [RwLock<Option<Occupant>>; SLOT_COUNT] = [const { RwLock::new(None) }; _];
@@ -41,35 +42,58 @@ thread_local! {
 }
 
 /// A claim on a slot, given up on drop.
-pub(crate) struct Slot(usize);
+pub(crate) struct Slot {
+    index: usize,
+    token: Handle,
+}
 
 impl Slot {
     pub(crate) fn claim(engine: &Arc<Engine>, process: ProcessId) -> Result<Self, Error> {
         // Going round the slots keeps a dead process's entry points dead for as long as possible.
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let first = NEXT.fetch_add(1, Ordering::Relaxed) % SLOT_COUNT;
-        for index in (first..SLOT_COUNT).chain(0..first) {
+        let round = |evicts| {
+            (first..SLOT_COUNT)
+                .chain(0..first)
+                .map(move |index| (index, evicts))
+        };
+        for (index, evicts) in round(false).chain(round(true)) {
             let mut occupant = OCCUPANTS[index].write();
-            if occupant.is_none() {
+            if occupant
+                .as_ref()
+                .is_none_or(|occupant| evicts && occupant.is_killed)
+            {
+                let token = Handle::fresh();
                 *occupant = Some(Occupant {
                     engine: Arc::clone(engine),
                     process,
-                    token: Handle::fresh(),
+                    token,
+                    is_killed: false,
                 });
-                return Ok(Self(index));
+                return Ok(Self { index, token });
             }
         }
         Err(Error::TooManyProcesses { limit: SLOT_COUNT })
     }
 
     pub(crate) fn get_proc_address(&self) -> GetProcAddress {
-        table::get_proc_address(self.0)
+        table::get_proc_address(self.index)
+    }
+
+    /// Lets another process take the slot, if there is no free one.
+    pub(crate) fn mark_killed(&self) {
+        let mut occupant = OCCUPANTS[self.index].write();
+        if let Some(occupant) = occupant.as_mut().filter(|own| own.token == self.token) {
+            occupant.is_killed = true;
+        }
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        *OCCUPANTS[self.0].write() = None;
+        OCCUPANTS[self.index]
+            .write()
+            .take_if(|own| own.token == self.token);
     }
 }
 
@@ -90,6 +114,7 @@ pub(super) fn dispatch(
         engine,
         process,
         token,
+        ..
     }) = OCCUPANTS[slot].read().clone()
     else {
         return CUresult::CUDA_ERROR_DEINITIALIZED;

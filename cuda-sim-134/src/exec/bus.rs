@@ -19,7 +19,7 @@ use crate::{
         rule::{self, Failure},
         storage::{Frame, PAGE},
     },
-    ptx::{Access, Bus, Fault, FaultKind, History, LinkError, Place, Start},
+    ptx::{Access, Bus, Fault, FaultKind, LinkError, Place, Start, Visit},
 };
 
 const ENTRY_BITS: u32 = 8;
@@ -367,12 +367,7 @@ impl Bus for GpuBus<'_> {
         })
     }
 
-    fn histories(
-        &mut self,
-        place: Place,
-        len: usize,
-        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn histories(&mut self, place: Place, len: usize, visit: &mut Visit<'_>) -> Result<(), Fault> {
         self.fan_out(request(place, len, Need::Read), |bus, request| {
             bus.finder.visit(bus.model, bus.who, request, &mut *visit)
         })

@@ -56,6 +56,8 @@ pub(crate) struct Faults {
     /// The functions whose calls have been failed, oldest first.
     pub(crate) failed_calls: Vec<&'static str>,
     pub(crate) link: Link,
+    /// Texts of PTX, each with the one to load in its place.
+    pub(crate) substitutes: Vec<(String, String)>,
     /// The host memory of killed processes, to which their threads may still have pointers.
     remains: Vec<(ProcessId, Backing)>,
 }

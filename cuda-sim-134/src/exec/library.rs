@@ -171,7 +171,9 @@ impl Call<'_> {
         );
         let text = str::from_utf8(image)
             .map_err(|error| rule::PTX_INVALID.broken(format!("the image is not text: {error}")))?;
-        let module = parse(text)?;
+        let mut substitutes = self.world.faults.substitutes.iter();
+        let substitute = substitutes.find(|(original, _)| original == text);
+        let module = parse(substitute.map_or(text, |(_, substitute)| substitute))?;
 
         let (driver, sm) = (
             self.world.model.machine.driver,

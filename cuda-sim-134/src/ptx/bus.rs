@@ -76,6 +76,9 @@ pub(crate) struct LinkError {
     pub(crate) reported: bool,
 }
 
+/// Takes the history of part of a range, and where the part is in it.
+pub(crate) type Visit<'a> = dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault> + 'a;
+
 /// The memory system and the clock, as one GPU of one process sees them.
 ///
 /// Every call checks its own range, so memory that goes away under an operation in flight is
@@ -105,13 +108,8 @@ pub(crate) trait Bus {
         change: &mut dyn FnMut(usize, &mut [u8]),
     ) -> Result<(), Fault>;
 
-    /// Shows `visit` the history of each part of a range, and where the part is in it.
-    fn histories(
-        &mut self,
-        place: Place,
-        len: usize,
-        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
-    ) -> Result<(), Fault>;
+    /// Shows `visit` the history of each part of a range.
+    fn histories(&mut self, place: Place, len: usize, visit: &mut Visit<'_>) -> Result<(), Fault>;
 
     /// What the grid knew of earlier work when it started.
     fn start(&self) -> Start;

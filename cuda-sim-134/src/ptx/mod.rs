@@ -18,7 +18,7 @@ mod types;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place};
+pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place, Visit};
 pub(crate) use module::{Global, Kernel, Module, Param, ParseError, Target};
 pub(crate) use order::{Copier, End, History, Past, Start};
 pub(crate) use run::{Environment, Grid, Launch, Progress};

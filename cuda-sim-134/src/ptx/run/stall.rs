@@ -1,14 +1,12 @@
 //! Finds out whether a grid that only polls would ever stop by itself.
 
-use std::ops::Range;
-
 use super::WARP_SIZE;
 use super::block::Block;
 use super::rule::Rule;
 use super::thread::Origin;
 use crate::ptx::instruction::Op;
 use crate::ptx::program::Program;
-use crate::ptx::{Access, Bus, Fault, History, LinkError, Place, Start};
+use crate::ptx::{Access, Bus, Fault, LinkError, Place, Start, Visit};
 
 /// In nanoseconds.
 const HOUR: u64 = 3_600_000_000_000;
@@ -58,12 +56,7 @@ impl Bus for Onlooker<'_> {
         if after == before { Ok(()) } else { acts() }
     }
 
-    fn histories(
-        &mut self,
-        _: Place,
-        _: usize,
-        _: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn histories(&mut self, _: Place, _: usize, _: &mut Visit<'_>) -> Result<(), Fault> {
         Ok(())
     }
 

@@ -146,9 +146,9 @@ fn a_block_must_not_exit_under_a_copy() {
 
 #[test]
 fn a_block_cannot_pile_up_transfers_for_ever() {
-    let case = Case::new(&format!(
-        "again: cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [out], [tile], 16; bra again;"
-    ));
+    let case = Case::new(
+        "again: cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [out], [tile], 16; bra again;",
+    );
     assert_eq!(
         case.run_on(FakeBus::default(), 0).unwrap_err().rule,
         "transfer-limit"

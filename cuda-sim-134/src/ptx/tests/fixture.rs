@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::ptx::{
     Access, Bus, Environment, Fault, FaultKind, Grid, History, Launch, LinkError, Module,
-    ParseError, Place, Progress, Start,
+    ParseError, Place, Progress, Start, Visit,
 };
 
 pub(super) const GLOBAL: u64 = 0x1000_0000;
@@ -114,12 +114,7 @@ impl Bus for FakeBus {
         self.bytes(place, len).map(|bytes| change(0, bytes))
     }
 
-    fn histories(
-        &mut self,
-        place: Place,
-        len: usize,
-        visit: &mut dyn FnMut(&mut History, Range<u64>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn histories(&mut self, place: Place, len: usize, visit: &mut Visit<'_>) -> Result<(), Fault> {
         let (index, start) = match place {
             Place::Global(address) => (0, address),
             Place::Fabric { id: 9, offset, .. } => (0, GLOBAL + offset),

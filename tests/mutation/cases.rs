@@ -1,0 +1,362 @@
+//! Programs in which one kernel stands between earlier writes and later reads, in each proxy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cuda_134::sim::{Machine, Simulator};
+use cuda_134::{
+    BitAnd, BitOr, BitXor, Driver, Endpoint, LaunchConfig, Max, Min, Multicast, Partition, Pod,
+    PullReduction, Result, Stream, Sum, Transport,
+};
+use half::{bf16, f16};
+
+/// Says whether its results were right.
+type Program = dyn Fn(&Simulator, Driver) -> Result<bool>;
+
+pub struct Case {
+    /// The kernel that it is about.
+    pub kernel: String,
+    pub is_long: bool,
+    machine: Machine,
+    program: Box<Program>,
+}
+
+impl Case {
+    /// Runs it with one PTX text in place of another, and gives what went wrong.
+    pub fn run(&self, swap: Option<(&str, &str)>) -> std::result::Result<(), String> {
+        let simulator = Simulator::new(&self.machine.clone().implicit_proxy_fences(false)).unwrap();
+        if let Some((shipped, mutated)) = swap {
+            simulator.replace_ptx(shipped, mutated);
+        }
+        let process = Arc::new(simulator.process().unwrap());
+        let outcome = (self.program)(
+            &simulator,
+            Driver::of_process(Arc::clone(&process)).unwrap(),
+        );
+        // After a fault the safe layer leaks what was in use, and with it the process.
+        process.kill();
+        match (simulator.violations().first(), outcome) {
+            (Some(violation), _) => Err(violation.to_string()),
+            (None, Err(error)) => Err(error.to_string()),
+            (None, Ok(false)) => Err("a wrong result".to_owned()),
+            (None, Ok(true)) => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Op {
+    Put,
+    Get,
+    Reduce,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Twist {
+    /// The earlier writes are by pointer.
+    AfterPointers,
+    AfterFabric,
+    /// It raises a signal, with counted operations or without.
+    Signal {
+        counted: bool,
+    },
+    /// It raises a signal, for which `wait_signal` waits.
+    Awaited,
+    /// Each issuer uses a stage again.
+    Long,
+    /// It is long, and its first operation fails.
+    LinkError,
+    /// It is long, and its stream has failed already.
+    Skipped,
+}
+
+#[derive(Clone, Copy)]
+struct Transfer {
+    op: Op,
+    transport: Transport,
+    shifted: bool,
+    batched: bool,
+    twist: Twist,
+    has_fabric: bool,
+}
+
+impl Transfer {
+    fn is_long(self) -> bool {
+        matches!(self.twist, Twist::Long | Twist::LinkError | Twist::Skipped)
+    }
+
+    fn kernel(self) -> String {
+        let name = match (self.transport, self.op) {
+            _ if self.batched => return "batch".to_owned(),
+            (Transport::Fabric, Op::Put) => "fabric_put",
+            (Transport::Fabric, Op::Get) => "fabric_get",
+            (Transport::Fabric, Op::Reduce) => "fabric_reduce",
+            (_, Op::Reduce) => return "pointer_reduce".to_owned(),
+            _ => "pointer_copy",
+        };
+        format!("{name}{}", if self.shifted { "_shifted" } else { "" })
+    }
+
+    fn is_useful(self) -> bool {
+        let by_fabric = self.transport == Transport::Fabric;
+        let by_threads = !by_fabric && self.op == Op::Reduce;
+        (self.has_fabric || !by_fabric)
+            && !(by_threads && (self.shifted || self.is_long()))
+            && match self.twist {
+                Twist::AfterFabric => self.has_fabric,
+                Twist::Signal { counted } => self.op != Op::Get && (by_fabric || !counted),
+                Twist::LinkError => by_fabric,
+                Twist::AfterPointers | Twist::Awaited | Twist::Long | Twist::Skipped => true,
+            }
+    }
+
+    /// The first element on each side, and how many there are. All but a counted one have edges.
+    fn shape(self) -> (usize, usize, usize) {
+        let len = match (self.is_long(), self.batched) {
+            (false, _) => 40,
+            (true, false) => 100_000,
+            (true, true) => 1_600_000,
+        };
+        match (self.twist, self.shifted) {
+            (Twist::Signal { counted: true }, false) => (0, 0, len),
+            (_, shifted) => (1 + usize::from(shifted), 1, len),
+        }
+    }
+
+    fn run(self, simulator: &Simulator, driver: Driver) -> Result<bool> {
+        let (a, b) = (driver.device(0)?, driver.device(1)?);
+        let (here, there, len) = self.shape();
+        // Few SMs make a transfer long sooner.
+        let green = a.split(&[Partition::sms(2).coscheduled(2)])?;
+        let streams = [green[0].stream()?, b.stream()?];
+        let ends = [
+            Endpoint::<u32>::new(&a, len + 8)?,
+            Endpoint::new(&b, len + 8)?,
+        ];
+        let address = streams[1].lend(ends[1].local(), |address| address)?;
+        streams[1].synchronize()?;
+        let others = [
+            (&streams[1], ends[0].connect(&b)?),
+            (&streams[0], ends[1].connect(&a)?),
+        ];
+        let mut values = [0, 1].map(|side| {
+            (0..len as u32 + 8)
+                .map(|at| 2 * at + side)
+                .collect::<Vec<_>>()
+        });
+        for side in 0..2 {
+            if self.twist == Twist::AfterFabric {
+                let (stream, peer) = &others[side];
+                stream.put(&stream.upload(&values[side])?, peer)?;
+                stream.synchronize()?;
+            } else {
+                streams[side].upload_into(&values[side], ends[side].local())?;
+            }
+        }
+
+        let (stream, peer) = (&streams[0], ends[1].connect_with(&a, self.transport)?);
+        let (near, far) = (
+            ends[0].local().slice(here..here + len)?,
+            peer.slice(there..there + len)?,
+        );
+        let signal = matches!(self.twist, Twist::Signal { .. } | Twist::Awaited)
+            .then(|| peer.signal(0))
+            .transpose()?;
+        let mut batch = a.batch();
+        macro_rules! queue {
+            ($on:expr) => {
+                match (self.op, signal) {
+                    (Op::Put, None) => $on.put(near, far),
+                    (Op::Put, Some(signal)) => $on.put_signal(near, far, signal),
+                    (Op::Reduce, None) => $on.reduce(Sum, near, far),
+                    (Op::Reduce, Some(signal)) => $on.reduce_signal(Sum, near, far, signal),
+                    (Op::Get, _) => $on.get(far, near),
+                }
+            };
+        }
+        queue!(batch)?;
+        let batch = batch.build()?;
+        if let Twist::Signal { .. } = self.twist {
+            self.read(&streams[1], address, 1)?;
+            // Each query lets the reader run, so it cannot learn of the transfer from its end.
+            for _ in 0..32 {
+                assert!(!streams[1].is_idle()?);
+            }
+        } else if self.twist == Twist::LinkError {
+            simulator.fail_next_transfer();
+        } else if self.twist == Twist::Skipped {
+            stream.set_deadline(Duration::ZERO);
+            stream.wait_signal(ends[0].signal(0)?, 1)?;
+        }
+        if self.batched {
+            stream.run(&batch)
+        } else {
+            queue!(stream)
+        }?;
+        if matches!(self.twist, Twist::LinkError | Twist::Skipped) {
+            return Ok(stream.synchronize().is_err());
+        }
+        if let Err(error) = stream.synchronize() {
+            // A reader would wait until it was found to be in a deadlock.
+            b.stream()?.signal(ends[1].connect(&b)?.signal(0)?)?;
+            return Err(error);
+        }
+        if self.twist == Twist::Awaited {
+            streams[1].wait_signal(ends[1].signal(0)?, 1)?;
+            self.read(&streams[1], address, 0)?;
+        }
+        streams[1].synchronize()?;
+
+        let [near, far] = &mut values;
+        for (near, far) in near[here..here + len].iter_mut().zip(&mut far[there..]) {
+            match self.op {
+                Op::Put => *far = *near,
+                Op::Get => *near = *far,
+                Op::Reduce => *far += *near,
+            }
+        }
+        // The get comes first, or the download's fence would help it.
+        let side = usize::from(self.op != Op::Get);
+        let (reader, peer) = &others[side];
+        let fetched = reader.device().alloc(len + 8)?;
+        reader.get(peer, &fetched)?;
+        Ok(reader.download(&fetched)? == values[side]
+            && streams[side].download(ends[side].local())? == values[side]
+            && streams[1].signal_count(ends[1].signal(0)?)? == u64::from(signal.is_some()))
+    }
+
+    /// Queues a kernel that reads the endpoint with no help from the library.
+    fn read(self, stream: &Stream, address: u64, signal: u64) -> Result<()> {
+        let mut ptx = include_str!("reader.ptx").to_owned();
+        if self.has_fabric {
+            let acquire = "fence.proxy.generic::fabric.alias.acquire.sys;";
+            ptx = ptx.replace("9.0", "9.3").replace("sm_90", "sm_100");
+            ptx = ptx.replace("// The fabric's acquire goes here.", acquire);
+        }
+        let reader = stream.device().load_ptx(&ptx)?.kernel("reader")?;
+        // SAFETY: the kernel only reads the endpoint, which outlives the stream's next wait.
+        unsafe { stream.launch(&reader, LaunchConfig::new(1, 1), (address, signal)) }
+    }
+
+    fn case(self, kernel: String) -> Case {
+        let machine = if self.has_fabric {
+            Machine::rubin()
+        } else {
+            Machine::gh200()
+        };
+        Case {
+            kernel,
+            is_long: self.is_long(),
+            machine: machine
+                .gpus(2)
+                .counted_ops(self.twist == Twist::Signal { counted: true }),
+            program: Box::new(move |simulator, driver| self.run(simulator, driver)),
+        }
+    }
+}
+
+/// The cases for `fabric.ptx`, or else for `mapped.ptx`, with the quick ones first.
+pub fn transfers(has_fabric: bool) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for twist in [
+        Twist::AfterFabric,
+        Twist::AfterPointers,
+        Twist::Signal { counted: false },
+        Twist::Signal { counted: true },
+        Twist::Skipped,
+        Twist::LinkError,
+        Twist::Long,
+    ] {
+        for op in [Op::Put, Op::Get, Op::Reduce] {
+            for transport in [Transport::Fabric, Transport::Mapped] {
+                for (shifted, batched) in
+                    [(false, false), (true, false), (false, true), (true, true)]
+                {
+                    let transfer = Transfer {
+                        op,
+                        transport,
+                        shifted,
+                        batched,
+                        twist,
+                        has_fabric,
+                    };
+                    cases.extend(
+                        transfer
+                            .is_useful()
+                            .then(|| transfer.case(transfer.kernel())),
+                    );
+                }
+            }
+        }
+    }
+    for (kernel, twist) in [
+        ("wait_signal", Twist::Awaited),
+        ("fabric_acquire", Twist::AfterPointers),
+        ("fabric_release", Twist::AfterPointers),
+    ] {
+        let put = Transfer {
+            op: Op::Put,
+            transport: if has_fabric {
+                Transport::Fabric
+            } else {
+                Transport::Mapped
+            },
+            shifted: false,
+            batched: false,
+            twist,
+            has_fabric,
+        };
+        cases.push(put.case(kernel.to_owned()));
+    }
+    cases
+}
+
+/// Pulls into an endpoint, which is then read in each proxy.
+fn pull<T: Pod, R: PullReduction<T> + Copy + 'static>(reduction: R, name: &str) -> [Case; 2] {
+    [false, true].map(|after_fabric| Case {
+        kernel: format!("pull_{name}"),
+        is_long: false,
+        machine: Machine::gb200().gpus(2),
+        program: Box::new(move |_, driver| {
+            let (a, b) = (driver.device(0)?, driver.device(1)?);
+            let (stream, other) = (a.stream()?, b.stream()?);
+            let values: Vec<T> = [0x3c_u8; 64]
+                .chunks(size_of::<T>())
+                .map(bytemuck::pod_read_unaligned)
+                .collect();
+            let replicas = Multicast::<T>::new(&driver.devices()?, values.len())?;
+            let replica = &replicas[0];
+            let result = Endpoint::<T>::new(&a, values.len())?;
+            let (peer, fetched) = (result.connect(&b)?, b.alloc(values.len())?);
+            if after_fabric {
+                other.put(&fetched, &peer)?;
+                other.synchronize()?;
+                stream.put(&stream.upload(&values)?, replica)?;
+            } else {
+                stream.upload_into(&values, replica.local())?;
+            }
+            stream.pull_reduce(reduction, replica, result.local())?;
+            stream.synchronize()?;
+            other.get(&peer, &fetched)?;
+            let seen = [other.download(&fetched)?, stream.download(result.local())?];
+            let [by_fabric, by_pointer] = seen
+                .each_ref()
+                .map(|seen| bytemuck::cast_slice::<T, u8>(seen));
+            Ok(by_fabric == by_pointer)
+        }),
+    })
+}
+
+pub fn pulls() -> Vec<Case> {
+    let mut cases = Vec::new();
+    macro_rules! add {
+        ($($op:ident)*: $types:tt) => { $(add!($op $types);)* };
+        ($op:ident [$($ty:ident $name:ident),*]) => {
+            $(cases.extend(pull::<$ty, _>($op, concat!(stringify!($op), "_", stringify!($name))));)*
+        };
+    }
+    add!(Sum: [u32 U32, u64 U64, f32 F32, f16 F16, bf16 Bf16]);
+    add!(Min Max: [u32 U32, i32 S32, u64 U64, i64 S64, f16 F16, bf16 Bf16]);
+    add!(BitAnd BitOr BitXor: [u32 U32, u64 U64]);
+    cases
+}

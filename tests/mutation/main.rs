@@ -1,0 +1,142 @@
+//! Takes each fence, submit and wait out of the shipped PTX in turn, and insists that a program of
+//! the safe API then breaks a rule or gives a wrong result.
+
+mod cases;
+mod survivors;
+
+use std::collections::BTreeMap;
+
+use cases::Case;
+use survivors::SURVIVORS;
+
+const FABRIC: &str = include_str!("../../cuda-134/kernels/ptx/fabric.ptx");
+const MAPPED: &str = include_str!("../../cuda-134/kernels/ptx/mapped.ptx");
+const PULL: &str = include_str!("../../cuda-134/kernels/ptx/pull.ptx");
+
+/// How each instruction that is taken out starts.
+const TARGETS: [&str; 7] = [
+    "fence.",
+    "membar",
+    "fabric.submit",
+    "fabric.wait",
+    "cp.async.bulk.commit_group",
+    "cp.async.bulk.wait_group",
+    "mbarrier.try_wait",
+];
+
+struct Mutant<'a> {
+    kernel: &'a str,
+    line: usize,
+    instruction: &'a str,
+}
+
+fn mutants(ptx: &str) -> Vec<Mutant<'_>> {
+    let (mut kernel, mut found) = ("", Vec::new());
+    for (line, text) in ptx.lines().map(str::trim).enumerate() {
+        if let Some((_, rest)) = text.split_once(".entry ") {
+            kernel = rest.split('(').next().unwrap();
+        }
+        if let Some(start) = TARGETS.iter().find_map(|target| text.find(target)) {
+            assert_eq!(
+                start,
+                0,
+                "line {} holds more than the instruction",
+                line + 1
+            );
+            found.push(Mutant {
+                kernel,
+                line,
+                instruction: text,
+            });
+        }
+    }
+    found
+}
+
+impl Mutant<'_> {
+    /// The module without the instruction. A wait becomes one that finds its phase complete.
+    fn apply(&self, ptx: &str) -> String {
+        let stand_in = match self.instruction {
+            wait if wait.contains("done|failed") => "mov.pred done, 1; mov.pred failed, 0;",
+            wait if wait.starts_with("mbarrier") => "mov.pred done, 1;",
+            _ => "",
+        };
+        let mut lines: Vec<_> = ptx.lines().collect();
+        lines[self.line] = stand_in;
+        lines.join("\n")
+    }
+
+    fn is_noticed(&self, ptx: &str, cases: &[Case]) -> bool {
+        let mutated = self.apply(ptx);
+        // A transfer's length decides which waits it reaches, but not which fences.
+        let is_relevant = |case: &&Case| {
+            case.kernel == self.kernel && !(case.is_long && self.instruction.starts_with("fence"))
+        };
+        let mut relevant = cases.iter().filter(is_relevant).peekable();
+        assert!(relevant.peek().is_some(), "no case runs {}", self.kernel);
+        relevant.any(|case| match case.run(Some((ptx, &mutated))) {
+            Ok(()) => false,
+            Err(fault) => {
+                assert!(!fault.contains("ptx-invalid"), "{fault}");
+                true
+            }
+        })
+    }
+}
+
+fn only_the_listed_survive(module: &str, ptx: &str, cases: &[Case]) {
+    for case in cases {
+        assert_eq!(case.run(None), Ok(()), "a case of {}", case.kernel);
+    }
+    let mutants = mutants(ptx);
+    assert!(!mutants.is_empty());
+    let mut survivors = BTreeMap::<_, Vec<_>>::new();
+    for mutant in mutants
+        .iter()
+        .filter(|mutant| !mutant.is_noticed(ptx, cases))
+    {
+        let listed = SURVIVORS
+            .iter()
+            .position(|survivor| survivor.covers(module, mutant.kernel, mutant.instruction));
+        let place = format!(
+            "{module}.ptx:{} in {}: {}",
+            mutant.line + 1,
+            mutant.kernel,
+            mutant.instruction
+        );
+        survivors.entry(listed).or_default().push(place);
+    }
+    let unlisted = survivors.remove(&None).unwrap_or_default();
+    assert!(
+        unlisted.is_empty(),
+        "nothing notices the loss of\n{}",
+        unlisted.join("\n")
+    );
+    for (index, survivor) in SURVIVORS.iter().enumerate() {
+        assert!(
+            !survivor.modules.contains(&module) || survivors.contains_key(&Some(index)),
+            "{module}.ptx has no survivor for the reason: {}",
+            survivor.reason
+        );
+    }
+    let survived: usize = survivors.values().map(Vec::len).sum();
+    println!(
+        "{module}.ptx: {} mutants, {survived} listed survivors",
+        mutants.len()
+    );
+}
+
+#[test]
+fn the_fabric_module_needs_each_fence_submit_and_wait() {
+    only_the_listed_survive("fabric", FABRIC, &cases::transfers(true));
+}
+
+#[test]
+fn the_mapped_module_needs_each_fence_and_wait() {
+    only_the_listed_survive("mapped", MAPPED, &cases::transfers(false));
+}
+
+#[test]
+fn the_pull_module_needs_each_fence_submit_and_wait() {
+    only_the_listed_survive("pull", PULL, &cases::pulls());
+}
