@@ -250,7 +250,7 @@ impl Block {
             };
             state.line = line;
             self.blame = Origin { thread, line };
-            step = self.execute(thread, op, program, bus)?;
+            step = self.execute(thread, op, bus)?;
             *fuel -= OVERHEAD;
         }
         *fuel -= quantum - steps + OVERHEAD;

@@ -4,6 +4,7 @@
 //! instruction needs to know of calls.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::block::{Block, Step};
 use super::rule::Rule;
@@ -56,9 +57,10 @@ impl Block {
         thread: usize,
         callee: Callee,
         site: u32,
-        program: &Program,
         bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
+        let kernel = Arc::clone(&self.setup.kernel);
+        let program = &kernel.program;
         let passed = &program.calls[site as usize];
         let callee = match callee {
             Callee::Function(number) => number as usize,
@@ -102,11 +104,9 @@ impl Block {
         Ok(Step::Continue)
     }
 
-    pub(super) fn return_to_caller(
-        &mut self,
-        thread: usize,
-        program: &Program,
-    ) -> Result<Step, Fault> {
+    pub(super) fn return_to_caller(&mut self, thread: usize) -> Result<Step, Fault> {
+        let kernel = Arc::clone(&self.setup.kernel);
+        let program = &kernel.program;
         let stack = self.threads[thread].stack.get_or_insert_default();
         let Some(caller) = stack.callers.pop() else {
             unreachable!("only a call leads into a function");

@@ -3,7 +3,6 @@
 use super::block::{Block, Step};
 use super::rule::Rule;
 use crate::ptx::instruction::BlockOp;
-use crate::ptx::program::Program;
 use crate::ptx::{Bus, Fault};
 
 impl Block {
@@ -12,7 +11,6 @@ impl Block {
         &mut self,
         thread: usize,
         op: &BlockOp,
-        program: &Program,
         bus: &mut dyn Bus,
     ) -> Result<Step, Fault> {
         match *op {
@@ -48,7 +46,8 @@ impl Block {
                     return Err(Rule::BranchIndex
                         .broken(format!("`brx.idx` takes target {index} of {len}")));
                 }
-                self.threads[thread].next = program.targets[(first + index) as usize];
+                self.threads[thread].next =
+                    self.setup.kernel.program.targets[(first + index) as usize];
                 Ok(Step::Continue)
             }
             BlockOp::Clock { d, shift } => {
@@ -62,8 +61,8 @@ impl Block {
             }
             BlockOp::Sleep => Ok(Step::Rest),
             BlockOp::Trap => Err(Rule::Trap.broken("the kernel executed `trap`")),
-            BlockOp::Call { callee, site } => self.call(thread, callee, site, program, bus),
-            BlockOp::Return => self.return_to_caller(thread, program),
+            BlockOp::Call { callee, site } => self.call(thread, callee, site, bus),
+            BlockOp::Return => self.return_to_caller(thread),
             BlockOp::Allocate { d, size, alignment } => self.allocate(thread, [d, size], alignment),
             BlockOp::Repack { ref d, ref a } => {
                 let mut bytes = [0; 16];

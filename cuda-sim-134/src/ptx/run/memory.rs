@@ -44,7 +44,7 @@ impl Block {
     }
 
     /// Reads without a check of the alignment.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(
         &mut self,
         thread: usize,
@@ -94,7 +94,7 @@ impl Block {
     }
 
     /// Writes without a check of the alignment.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &mut self,
         thread: usize,
