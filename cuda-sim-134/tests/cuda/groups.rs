@@ -22,7 +22,10 @@ fn tiles_reduce_and_scan() {
 #[test]
 fn coalesced_threads_are_some_of_the_lanes_at_one_place() {
     let mut atomics = Vec::new();
-    for program in Program::each(PTX) {
+    let program = Program::new(PTX, 0);
+    // Lanes drift apart in one block of eight.
+    for _ in 0..200 {
+        program.rig.write(program.out, &[0; 4 * 34]);
         program.launch(c"tickets", 96, &[program.out, program.out + 4 * 32]);
         let mut words = program.words(34);
         atomics.extend(words.pop());
