@@ -1,7 +1,8 @@
-//! The repository's tasks: `cargo xtask generate`, `sim-driver` and `verify`.
+//! The repository's tasks: `cargo xtask cost`, `generate`, `sim-driver` and `verify`.
 
 mod bindings;
 mod conda;
+mod cost;
 mod fabric;
 mod generated;
 mod nvrtc;
@@ -22,6 +23,7 @@ use generated::Generated;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
+  cost [host|kernels]              print the hot path's counts; fail on one over its budget
   generate [bindings|header|ptx]   rewrite the generated files, or one kind of them
   sim-driver                       build the simulator as target/sim/libcuda.so.1
   verify [CHECK...]                run the checks that need other tools, or the ones named";
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> Result<()> {
     match arguments {
+        ["cost", names @ ..] => cost::run(names),
         // The kernels include the header, so it comes before them.
         ["generate"] => ["bindings", "header", "ptx"]
             .into_iter()
