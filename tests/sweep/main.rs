@@ -11,6 +11,8 @@ use cuda_sys_134::FUNCTIONS;
 
 /// `CUDA_ERROR_UNKNOWN`, which nothing retries or falls back from.
 const UNKNOWN: u32 = 999;
+const OUT_OF_MEMORY: u32 = 2;
+const NOT_SUPPORTED: u32 = 801;
 
 /// What a run of a program came to. One that finds wrong data panics.
 #[derive(Default)]
@@ -71,15 +73,16 @@ const HOUSEKEEPING: &[&str] = &[
     "cuStreamSynchronize",
 ];
 
-/// What is wrong with a run in which a call of `function` was failed.
-fn judge(simulator: &Simulator, function: &str, outcome: &Outcome) -> Option<String> {
+/// What is wrong with a run in which a call of `function` was failed with `code`.
+fn judge(simulator: &Simulator, function: &str, code: u32, outcome: &Outcome) -> Option<String> {
     if let Some(violation) = simulator.violations().first() {
         return Some(violation.to_string());
     }
     let teardown = TEARDOWN.iter().find(|(name, _)| *name == function);
     let mut errors = outcome.errors.iter();
     let named = errors.any(|error| error.to_string().contains(function));
-    if !named && teardown.is_none() && !HOUSEKEEPING.contains(&function) {
+    let hidden = teardown.is_some() || HOUSEKEEPING.contains(&function);
+    if code == UNKNOWN && !named && (!hidden || outcome.team_left_open) {
         return Some(format!("no error names it: {:?}", outcome.errors));
     }
     let kinds = teardown.map_or(&[][..], |(_, kinds)| kinds);
@@ -100,21 +103,29 @@ fn functions_of(machine: &Machine, program: fn(&Simulator) -> Outcome) -> BTreeS
 
 /// Runs `program` with each of its calls failed, but for the look-ups, and gives their functions.
 /// Calls are counted by function, since the ranks of a team interleave differently in each run.
-fn sweep(machine: Machine, program: fn(&Simulator) -> Outcome) -> BTreeSet<&'static str> {
+fn sweep(
+    machine: Machine,
+    code: u32,
+    program: fn(&Simulator) -> Outcome,
+) -> BTreeSet<&'static str> {
     let mut functions = functions_of(&machine, program);
     functions.remove("cuGetProcAddress");
+    if code != UNKNOWN {
+        // Most calls are these, and nothing looks at their codes.
+        functions.retain(|name| !matches!(*name, "cuCtxPushCurrent" | "cuCtxPopCurrent"));
+    }
     let (mut runs, mut left_open, mut problems) = (0, 0, Vec::new());
     for function in &functions {
         for skip in 0.. {
             let simulator = Simulator::new(&machine).unwrap();
-            simulator.fail_call(function, skip, UNKNOWN);
+            simulator.fail_call(function, skip, code);
             let outcome = program(&simulator);
             if simulator.failed_calls().is_empty() {
                 break;
             }
             runs += 1;
             left_open += usize::from(outcome.team_left_open);
-            let problem = judge(&simulator, function, &outcome);
+            let problem = judge(&simulator, function, code, &outcome);
             problems.extend(problem.map(|problem| format!("{function} {skip}: {problem}")));
         }
     }
@@ -135,7 +146,7 @@ fn assert_covers(functions: &BTreeSet<&str>, expected: &[&str]) {
 
 #[test]
 fn one_thread_with_the_fabric() {
-    let functions = sweep(Machine::gb200().gpus(2), programs::one_thread);
+    let functions = sweep(Machine::gb200().gpus(2), UNKNOWN, programs::one_thread);
     let teardown: Vec<_> = TEARDOWN.iter().map(|(name, _)| *name).collect();
     assert_covers(&functions, &teardown);
     assert_covers(
@@ -147,6 +158,13 @@ fn one_thread_with_the_fabric() {
             "cuMemGetLocationInfo",
         ],
     );
+}
+
+#[test]
+fn retries_and_fallbacks_give_the_right_data_or_an_error_and_leak_nothing() {
+    let machine = Machine::gb200().gpus(2);
+    sweep(machine.clone(), OUT_OF_MEMORY, programs::one_thread);
+    sweep(machine, NOT_SUPPORTED, programs::team);
 }
 
 #[test]
@@ -170,7 +188,7 @@ fn a_function_that_cannot_be_looked_up_breaks_no_rule() {
 
 #[test]
 fn a_team_of_processes_with_the_fabric() {
-    let functions = sweep(Machine::gb200().gpus(2), programs::team);
+    let functions = sweep(Machine::gb200().gpus(2), UNKNOWN, programs::team);
     assert_covers(
         &functions,
         &["cuLogicalEndpointImport", "cuLogicalEndpointAddDevice"],
@@ -180,6 +198,6 @@ fn a_team_of_processes_with_the_fabric() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "descriptors need Linux")]
 fn a_team_of_processes_with_mapped_memory() {
-    let functions = sweep(Machine::gh200().gpus(2), programs::team);
+    let functions = sweep(Machine::gh200().gpus(2), UNKNOWN, programs::team);
     assert_covers(&functions, &["cuMemImportFromShareableHandle"]);
 }

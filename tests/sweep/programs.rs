@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use cuda_134::sim::Simulator;
 use cuda_134::{
-    Bootstrap, Device, Driver, Endpoint, LaunchConfig, Multicast, Peer, Result, Sum, Team, Threads,
-    Transport,
+    Bootstrap, Device, DeviceBuffer, Driver, Endpoint, LaunchConfig, Multicast, Peer, Result,
+    Stream, Sum, Team, Threads, Transport,
 };
 
 use crate::Outcome;
@@ -123,7 +123,7 @@ fn rank(simulator: &Simulator, bootstrap: Threads, vote: &Vote) -> Outcome {
     match device.and_then(move |device| Team::with_deadline(&device, bootstrap, PATIENT)) {
         Err(error) => outcome.errors.push(error),
         Ok(team) => {
-            exchange(&team, vote, &mut outcome);
+            let _busy = exchange(&team, vote, &mut outcome);
             let closed = team.close();
             outcome.team_left_open = closed.is_err();
             outcome.errors.extend(closed.err());
@@ -132,7 +132,12 @@ fn rank(simulator: &Simulator, bootstrap: Threads, vote: &Vote) -> Outcome {
     outcome
 }
 
-fn exchange(team: &Team, vote: &Vote, outcome: &mut Outcome) -> Option<()> {
+/// Gives a stream that may still be busy, and its operand.
+fn exchange(
+    team: &Team,
+    vote: &Vote,
+    outcome: &mut Outcome,
+) -> Option<(Stream, DeviceBuffer<u32>)> {
     let (me, other) = (team.rank() as u32, 1 - team.rank());
     let window = vote.on(team.window::<u32>(1), outcome)?;
     let stream = vote.on(team.device().stream(), outcome)?;
@@ -155,5 +160,5 @@ fn exchange(team: &Team, vote: &Vote, outcome: &mut Outcome) -> Option<()> {
         let all = vote.on(team.multicast::<u32>(1), outcome)?;
         vote.on(stream.put(&data, &all), outcome)?;
     }
-    Some(())
+    Some((stream, data))
 }
