@@ -164,13 +164,15 @@ mod tests {
         let process = executor.engine.lock().model.start_process();
         let slot = Slot::claim(&executor.engine, process).unwrap();
 
-        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| panic!("a bug"));
+        let code = dispatch(slot.index, "cuInit", Class::Anytime, &mut |_| {
+            panic!("a bug")
+        });
         assert_eq!(code, CUresult::CUDA_ERROR_UNKNOWN);
         assert_eq!(
             executor.engine.lock().model.log.violations()[0].to_string(),
             "internal-error: cuInit in process 0: the simulator panicked: a bug"
         );
-        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| Ok(()));
+        let code = dispatch(slot.index, "cuInit", Class::Anytime, &mut |_| Ok(()));
         assert_eq!(code, CUresult::CUDA_SUCCESS);
     }
 }
