@@ -11,11 +11,12 @@ use super::peer::{Remote, Target};
 use super::plan::{Limits, PIPELINE_THREADS};
 use super::reduction::Reduction;
 use super::signal::Signal;
+use super::transfer::check_cap;
 use crate::context::{Builtin, Shape};
 use crate::device::Device;
 use crate::error::{Operation, Result};
 use crate::memory::{DeviceBuffer, Local};
-use crate::stream::{Stream, Tracked};
+use crate::stream::{DEFAULT_MULTIPROCESSORS, Stream, Tracked};
 
 /// Transfers to any peers, with their signals, that [`Stream::run`] queues as one launch.
 ///
@@ -45,6 +46,7 @@ use crate::stream::{Stream, Tracked};
 pub struct Batch {
     /// An entry for each block.
     table: DeviceBuffer<Transfer>,
+    /// Of one launch. Under a cap, the table may take several.
     shape: Shape,
     len: usize,
     repeatable: bool,
@@ -58,6 +60,7 @@ pub struct Batch {
 pub struct BatchBuilder {
     device: Device,
     transfers: Vec<Checked>,
+    max_multiprocessors: Option<u32>,
     /// By address, so that a run notes each only once.
     operands: HashMap<usize, Arc<Tracked>>,
 }
@@ -68,6 +71,7 @@ impl Device {
         BatchBuilder {
             device: self.clone(),
             transfers: Vec::new(),
+            max_multiprocessors: None,
             operands: HashMap::new(),
         }
     }
@@ -134,6 +138,17 @@ impl BatchBuilder {
         )
     }
 
+    /// Caps the SMs that the whole batch takes at a time, as [`Stream::set_max_multiprocessors`] does
+    /// for one transfer. The cap of the stream that runs it does not apply.
+    ///
+    /// The transfers divide the cap by their sizes, and each has at least one block. If that makes
+    /// more blocks than `count`, a run takes a launch for each `count` of them. With no cap set, they
+    /// divide 32 SMs, and a run is one launch however many blocks it has.
+    pub fn set_max_multiprocessors(&mut self, count: u32) -> Result<()> {
+        self.max_multiprocessors = Some(check_cap(count)?);
+        Ok(())
+    }
+
     fn add(&mut self, request: &Request<'_>) -> Result<()> {
         if let Some(checked) = request.check(&self.device)? {
             self.transfers.push(checked);
@@ -149,7 +164,9 @@ impl BatchBuilder {
     /// Plans the launch, and copies the plan to the GPU.
     pub fn build(&self) -> Result<Batch> {
         let shared_bytes = self.device.context()?.kernels.shared_limit;
-        let limits = Limits::new(self.device.capabilities().multiprocessors(), shared_bytes);
+        let available = self.device.capabilities().multiprocessors();
+        let cap = self.max_multiprocessors.unwrap_or(DEFAULT_MULTIPROCESSORS);
+        let limits = Limits::new(cap.min(available), shared_bytes);
         let total = self
             .transfers
             .iter()
@@ -157,7 +174,8 @@ impl BatchBuilder {
             .sum();
         let (mut entries, mut shared_bytes) = (Vec::new(), 0);
         for checked in &self.transfers {
-            let (mut transfer, shape) = checked.plan(limits.share(checked.bytes, total));
+            let share = limits.share(checked.bytes, total, self.max_multiprocessors.is_some());
+            let (mut transfer, shape) = checked.plan(share);
             shared_bytes = shared_bytes.max(shape.shared_bytes);
             for block in 0..shape.blocks {
                 transfer.block = block as u8;
@@ -168,7 +186,7 @@ impl BatchBuilder {
             table: self.device.stream()?.upload(&entries)?,
             // More blocks than a grid can have would not fit in the host's memory.
             shape: Shape {
-                blocks: entries.len() as u32,
+                blocks: (entries.len() as u32).min(self.max_multiprocessors.unwrap_or(u32::MAX)),
                 threads: PIPELINE_THREADS,
                 shared_bytes,
             },
@@ -192,7 +210,8 @@ impl Batch {
 }
 
 impl Stream {
-    /// Queues all of `batch`, with one driver call.
+    /// Queues all of `batch`, with one driver call unless its
+    /// [cap](BatchBuilder::set_max_multiprocessors) takes more.
     pub fn run(&self, batch: &Batch) -> Result<()> {
         let table = batch.table.as_slice();
         table.region.check_reach(Operation::Batch, self.device())?;
@@ -205,9 +224,24 @@ impl Stream {
             if !batch.repeatable {
                 turn.mark_unrepeatable();
             }
-            // SAFETY: there is an entry for each block, checked for this GPU, and the queue keeps
-            // the table and every operand.
-            unsafe { turn.launch(kernel, batch.shape, &table.address()) }
+            (0..table.len())
+                .step_by(batch.shape.blocks as usize)
+                .try_for_each(|first| {
+                    let entries = table.address() + (first * size_of::<Transfer>()) as u64;
+                    let blocks = batch.shape.blocks.min((table.len() - first) as u32);
+                    // SAFETY: there is an entry for each block, checked for this GPU, and the queue
+                    // keeps the table and every operand. No block waits for another.
+                    unsafe {
+                        turn.launch(
+                            kernel,
+                            Shape {
+                                blocks,
+                                ..batch.shape
+                            },
+                            &entries,
+                        )
+                    }
+                })
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Checks one transfer, and turns it into a kernel's argument.
 
+use std::sync::atomic::Ordering;
+
 use super::link::{Link, Route};
 use super::plan::{Cut, Limits, Schedule, Shares};
 use super::reduction::private::Encoding;
@@ -141,7 +143,7 @@ impl Request<'_> {
         let queue = stream.queue();
         let kernels = &queue.context.kernels;
         let (transfer, shape) = checked.plan(Limits::new(
-            queue.scope().multiprocessors,
+            queue.max_multiprocessors.load(Ordering::Relaxed),
             kernels.shared_limit,
         ));
         let kernel = match checked.action {

@@ -17,11 +17,11 @@ const PULL_WARPS: u32 = 4;
 const PULL_CHUNK: u32 = 8192;
 pub(super) const SIGNAL_UNIT: u32 = 1 << 20;
 
-/// The SMs that one transfer takes at most. The rest stay free for compute.
-const MAX_BLOCKS: u32 = 32;
+/// The kernels' argument counts blocks in a byte.
+const MAX_BLOCKS: u32 = u8::MAX as u32;
 /// A transfer of up to this size is one operation of one issuer.
 const MIN_CHUNK: u32 = 4 << 10;
-/// With every issuer in its submit, this keeps 3 MiB in flight.
+/// With every issuer of 32 SMs in its submit, this keeps 3 MiB in flight.
 const MAX_CHUNK: u32 = 24 << 10;
 
 /// A range, cut where its destination is aligned. Threads move the head and the tail.
@@ -58,7 +58,7 @@ impl Cut {
     }
 }
 
-/// What a GPU allows a transfer.
+/// What a GPU and its user allow a transfer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     blocks: u32,
@@ -74,9 +74,14 @@ impl Limits {
         }
     }
 
-    /// For a transfer of `bytes` in a batch of `total`.
-    pub(super) fn share(self, bytes: u64, total: u128) -> Self {
-        let blocks = (u128::from(self.blocks) * u128::from(bytes)).div_ceil(total.max(1));
+    /// For a transfer of `bytes` in a batch of `total`. A `strict` share rounds down.
+    pub(super) fn share(self, bytes: u64, total: u128, strict: bool) -> Self {
+        let (part, total) = (u128::from(self.blocks) * u128::from(bytes), total.max(1));
+        let blocks = if strict {
+            part / total
+        } else {
+            part.div_ceil(total)
+        };
         Self::new(blocks as u32, self.shared_bytes)
     }
 }
@@ -259,7 +264,12 @@ mod tests {
 
     #[test]
     fn every_schedule_fits_its_gpu_and_has_a_second_stage_when_it_needs_one() {
-        for (multiprocessors, shared_bytes) in [(1, 47 << 10), (8, 98 << 10), (152, 226 << 10)] {
+        for (multiprocessors, shared_bytes) in [
+            (1, 47 << 10),
+            (8, 98 << 10),
+            (152, 226 << 10),
+            (300, 226 << 10),
+        ] {
             let limits = Limits::new(multiprocessors, shared_bytes);
             for body in (4..44).flat_map(|bit| [1_u64 << bit, (1 << bit) + 16, 3 << bit]) {
                 let Schedule {
@@ -271,7 +281,7 @@ mod tests {
                 let first_round = u64::from(shape.blocks * u32::from(issuers)) * u64::from(chunk);
                 let stages = if first_round < body { 2 } else { 1 };
                 assert_eq!(chunk % 16, 0);
-                assert!(shape.blocks <= multiprocessors && (1..=4).contains(&issuers));
+                assert!(shape.blocks <= multiprocessors.min(255) && (1..=4).contains(&issuers));
                 assert!(shape.shared_bytes >= stages * u32::from(issuers) * (chunk + 128));
                 assert!(
                     shape.shared_bytes <= shared_bytes,
@@ -283,7 +293,7 @@ mod tests {
 
     #[test]
     fn a_large_transfer_keeps_three_mebibytes_in_flight_on_32_sms() {
-        let limits = Limits::new(152, 226 << 10);
+        let limits = Limits::new(32, 226 << 10);
         let schedule = Schedule::pipeline(Cut::new(0, 0, 64 << 20), limits);
         assert_eq!(schedule.shape.blocks, 32);
         assert_eq!(32 * u32::from(schedule.issuers) * schedule.chunk, 3 << 20);
@@ -295,7 +305,7 @@ mod tests {
             let cut = Cut::new(source, destination, bytes);
             Shares::new(
                 cut,
-                Schedule::pipeline(cut, Limits::new(152, 226 << 10)),
+                Schedule::pipeline(cut, Limits::new(32, 226 << 10)),
                 can_count,
             )
         };

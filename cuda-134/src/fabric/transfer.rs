@@ -1,11 +1,13 @@
 //! Put, get and reduce.
 
+use std::sync::atomic::Ordering;
+
 use bytemuck::Pod;
 
 use super::launch::Request;
 use super::peer::{Remote, Target};
 use super::reduction::Reduction;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::memory::Local;
 use crate::stream::Stream;
 
@@ -61,4 +63,35 @@ impl Stream {
     ) -> Result<()> {
         Request::reduce(R::ENCODING, source.as_slice(), destination.far().0)?.launch(self)
     }
+
+    /// Caps the SMs that each transfer queued from now on may take, so that compute keeps the rest.
+    /// The default is 32. A [`Batch`](crate::Batch) has a cap of its own.
+    ///
+    /// A transfer takes no more than its size has use for, than the GPU or the stream's green
+    /// context has, or than 255, so `u32::MAX` asks for all of those. A `count` of 0 is an error.
+    ///
+    /// ```
+    /// # use cuda_134::{Driver, sim::Machine};
+    /// # let stream = Driver::simulated(&Machine::gb200())?.device(0)?.stream()?;
+    /// stream.set_max_multiprocessors(8)?;
+    /// assert!(stream.set_max_multiprocessors(0).is_err());
+    /// # Ok::<(), cuda_134::Error>(())
+    /// ```
+    pub fn set_max_multiprocessors(&self, count: u32) -> Result<()> {
+        let queue = self.queue();
+        let count = check_cap(count)?.min(queue.scope().multiprocessors);
+        queue.max_multiprocessors.store(count, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+pub(super) fn check_cap(multiprocessors: u32) -> Result<u32> {
+    if multiprocessors != 0 {
+        return Ok(multiprocessors);
+    }
+    Err(ErrorKind::Unsupported {
+        feature: "a cap of 0 multiprocessors",
+        reason: "transfers are kernels, so allow them at least 1".to_owned(),
+    }
+    .into())
 }

@@ -23,6 +23,9 @@ pub(crate) use tracked::{Exclusion, Resource, Tracked};
 /// How long a wait on a peer or on the fabric lasts unless it is set.
 pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 
+/// The SMs that a transfer may take unless it is set. The rest stay free for compute.
+pub(crate) const DEFAULT_MULTIPROCESSORS: u32 = 32;
+
 /// An ordered queue of work on one GPU.
 ///
 /// Calls return when the work is queued, except those that read or write a host slice. Operands may

@@ -1,15 +1,15 @@
 //! The driver's stream, with a count of the work queued on it and of the work finished.
 
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cuda_sys_134::{Api, CUstream, CallError};
 
-use super::DEFAULT_DEADLINE;
 use super::checkpoints::{Checkpoints, is_ready};
 use super::status::{Status, StatusView};
 use super::tracked::Tracked;
+use super::{DEFAULT_DEADLINE, DEFAULT_MULTIPROCESSORS};
 use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
 use crate::driver::{Backoff, Opaque, Timeline, lock, try_lock};
 use crate::error::{Code, Result};
@@ -31,6 +31,8 @@ pub(crate) struct Queue {
     checked: AtomicU64,
     /// The number of the last operation that was given the status, and so may fail.
     fallible: AtomicU64,
+    /// The SMs that a transfer may take, which the scope has.
+    pub(crate) max_multiprocessors: AtomicU32,
     checkpoints: Mutex<Checkpoints>,
     stream: Owned<CUstream>,
     pub(super) status: Arc<Status>,
@@ -63,6 +65,9 @@ impl Queue {
             unrepeatable: AtomicU64::new(0),
             checked: AtomicU64::new(0),
             fallible: AtomicU64::new(0),
+            max_multiprocessors: DEFAULT_MULTIPROCESSORS
+                .min(stream.scope().multiprocessors)
+                .into(),
             checkpoints: Mutex::default(),
             stream,
             status: Arc::new(Status::new(&context)?),
