@@ -5,6 +5,7 @@ mod batches;
 mod bindings;
 mod domains;
 mod endpoints;
+mod engine;
 mod failures;
 mod green;
 mod header;

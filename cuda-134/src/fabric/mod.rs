@@ -17,6 +17,7 @@ mod bindable;
 mod builder;
 mod connect;
 mod endpoint;
+mod engine;
 mod group;
 mod id;
 mod ids;

@@ -180,6 +180,23 @@ pub(super) fn between_async(
     start(call, stream, Route::Between { from, to }, size)
 }
 
+/// The contexts must be live. Addresses are unified, so they say nothing more.
+pub(super) fn peer_async(
+    call: &mut Call,
+    to: CUdeviceptr,
+    to_context: Handle,
+    from: CUdeviceptr,
+    from_context: Handle,
+    size: usize,
+    stream: Handle,
+) -> Outcome {
+    for context in [to_context, from_context] {
+        let scope = call.world.model.scope(call.process, context)?;
+        call.world.model.ensure_active(scope.primary)?;
+    }
+    between_async(call, to, from, size, stream)
+}
+
 /// # Safety
 ///
 /// An end that is pageable memory must stay valid for `size` bytes until the copy completes, and

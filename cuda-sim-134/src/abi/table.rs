@@ -231,6 +231,10 @@ entry_points! {
         => copy::between_async;
     Streamed cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, size: usize, stream: CUstream)
         => copy::any_async;
+    Streamed cuMemcpyPeerAsync(
+        to: CUdeviceptr, to_context: CUcontext, from: CUdeviceptr, from_context: CUcontext,
+        size: usize, stream: CUstream
+    ) => copy::peer_async;
     Streamed cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream)
         => copy::fill_8;
     Streamed cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream)

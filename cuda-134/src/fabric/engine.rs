@@ -1,0 +1,107 @@
+//! Copies to and from a mapped endpoint by the driver, in place of a kernel.
+
+use bytemuck::Pod;
+
+use super::link::Route;
+use super::peer::{PeerSlice, Remote};
+use crate::error::{ErrorKind, Operation, Result, check_lengths};
+use crate::memory::{DeviceSlice, Local, check_disjoint};
+use crate::stream::Stream;
+
+impl Stream {
+    /// As [`put`](Self::put), by the GPU's copy engines, which take no SM from other kernels.
+    ///
+    /// They move data by pointer, so the connection is [mapped](crate::Transport::Mapped) and
+    /// `source` is in this GPU's memory. Like any copy, it runs even if the stream has failed.
+    ///
+    /// ```
+    /// # use cuda_134::{Driver, Endpoint, Transport, sim::Machine};
+    /// # let driver = Driver::simulated(&Machine::gb200())?;
+    /// # let (a, b) = (driver.device(0)?, driver.device(1)?);
+    /// let peer = Endpoint::<u8>::new(&b, 3)?.connect_with(&a, Transport::Mapped)?;
+    /// let (stream, back) = (a.stream()?, a.alloc::<u8>(2)?);
+    /// stream.copy_to_peer(stream.upload(b"abc")?, &peer)?;
+    /// stream.copy_from_peer(peer.slice(1..)?, &back)?;
+    /// assert_eq!(stream.download(&back)?, b"bc");
+    /// # Ok::<(), cuda_134::Error>(())
+    /// ```
+    #[doc(alias = "cuMemcpyPeerAsync")]
+    pub fn copy_to_peer<T: Pod>(
+        &self,
+        source: impl Local<T>,
+        destination: impl Remote<T>,
+    ) -> Result<()> {
+        let (near, far) = (source.as_slice(), destination.far().0);
+        check_lengths(Operation::Copy, near.len(), far.len())?;
+        self.copy_with_peer(near, far, true)
+    }
+
+    /// As [`get`](Self::get), by the rules of [`copy_to_peer`](Self::copy_to_peer).
+    #[doc(alias = "cuMemcpyPeerAsync")]
+    pub fn copy_from_peer<T: Pod>(
+        &self,
+        source: impl Remote<T>,
+        destination: impl Local<T>,
+    ) -> Result<()> {
+        let (far, near) = (source.far().0, destination.as_slice());
+        check_lengths(Operation::Copy, far.len(), near.len())?;
+        self.copy_with_peer(near, far, false)
+    }
+
+    fn copy_with_peer<T: Pod>(
+        &self,
+        near: DeviceSlice<'_, T>,
+        far: PeerSlice<'_, T>,
+        outward: bool,
+    ) -> Result<()> {
+        let (device, link, bytes) = (self.device(), far.link, near.bytes());
+        near.region.check_reach(Operation::Copy, device)?;
+        device.check_same(Operation::Copy, &link.device)?;
+        let Route::Pointer { address, .. } = link.route else {
+            return Err(unsupported(
+                "the connection is over the fabric; connect with `Transport::Mapped`",
+            ));
+        };
+        if !near.region.is_on_device() {
+            return Err(unsupported("the local operand is managed or pinned memory"));
+        }
+        let address = address + far.span.offset::<T>();
+        check_disjoint(Operation::Copy, near.address(), address, bytes)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+
+        // Another process's memory is mapped in this GPU's context.
+        let owner = link.region().map_or(device, |region| &region.device);
+        let owner = owner.context()?;
+        let here = (near.address(), self.queue().context.primary.raw());
+        let there = (address, owner.primary.raw());
+        let (from, to) = if outward {
+            (here, there)
+        } else {
+            (there, here)
+        };
+        let far_fenced = link.bound && device.capabilities().fabric();
+        let near_fenced = near.region.fenced();
+        self.queue()
+            .enqueue([&*near.region.tracked, &**link.tracked()], |turn| {
+                if near_fenced || far_fenced {
+                    turn.acquire_from_fabric()?;
+                }
+                // SAFETY: the ranges are in bounds, disjoint and mapped for this GPU, and the queue
+                // keeps both alive, and so their contexts.
+                turn.call(|cuda, stream| unsafe {
+                    cuda.cuMemcpyPeerAsync(to.0, to.1, from.0, from.1, bytes, stream)
+                })?;
+                if if outward { far_fenced } else { near_fenced } {
+                    turn.release_to_fabric()?;
+                }
+                Ok(())
+            })
+    }
+}
+
+fn unsupported(reason: &str) -> crate::Error {
+    let (feature, reason) = ("this copy by the copy engines", reason.to_owned());
+    ErrorKind::Unsupported { feature, reason }.into()
+}
