@@ -1,0 +1,181 @@
+//! The benchmark on the simulator, where it checks results and times nothing.
+
+use std::process::Command;
+
+use cuda_134::Driver;
+use cuda_134::sim::{Machine, Simulator};
+use cuda_134_cli::bench::{self, Options, PTX};
+use cuda_134_cli::{Result, node};
+
+/// For each size: 4 operations over 2 transports in 3 ways, and the copy engine in 2 directions.
+const CASES: usize = 26;
+
+fn options(sizes: &[usize]) -> Options {
+    Options {
+        sizes: sizes.to_vec(),
+        ..Options::checked()
+    }
+}
+
+/// The number of cases that ran, and the output.
+fn run(machine: Machine, options: &Options) -> (usize, String) {
+    let mut out = Vec::new();
+    let summary = node::simulate(machine, |driver| bench::run(driver, options, &mut out)).unwrap();
+    let sizes = options.sizes.len();
+    assert_eq!(summary.checked + summary.skipped, CASES * sizes);
+    (summary.checked, String::from_utf8(out).unwrap())
+}
+
+/// Runs on a simulator that `disturb` has had its way with.
+fn disturbed(machine: Machine, disturb: impl FnOnce(&Simulator)) -> (Simulator, Result) {
+    let simulator = Simulator::new(&machine).unwrap();
+    disturb(&simulator);
+    let driver = Driver::on_simulator(&simulator).unwrap();
+    let outcome = bench::run(&driver, &options(&[64]), &mut Vec::new());
+    drop(driver);
+    (simulator, outcome.map(drop))
+}
+
+#[track_caller]
+fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+#[track_caller]
+fn assert_untimed(text: &str) {
+    assert_says(text, "Nothing is timed");
+    for row in text.lines().filter(|line| !line.starts_with('#')) {
+        let mut cells = row.split_whitespace().skip(2);
+        assert!(cells.all(|cell| ["ok", "skipped"].contains(&cell)), "{row}");
+    }
+    assert!(!text.contains("GB/s") && !text.contains('%'), "{text}");
+}
+
+#[test]
+fn every_case_gives_the_right_data_and_a_simulated_gpu_is_never_timed() {
+    // In the larger, a simple kernel's blocks have two chunks or three, and the last is short.
+    let options = Options {
+        timed: true,
+        ..options(&[16, (48 << 10) + 16])
+    };
+    let (checked, text) = run(Machine::gb200(), &options);
+    assert_eq!(checked, 2 * CASES);
+    assert_untimed(&text);
+}
+
+#[test]
+fn what_a_node_lacks_is_skipped_with_the_reason() {
+    let gb200 = || Machine::gb200().gpus(2);
+    for (machine, cases, reason) in [
+        (Machine::gh200().gpus(2), 10, "has one locality domain"),
+        (gb200().logical_endpoints(false), 14, "logical endpoint"),
+        (gb200().peer_atomics(false), 20, "no native atomics"),
+        (gb200().peer_access(false), 12, "cannot map the memory"),
+        (gb200().cliques(&[1, 2]), 14, "# skipped GPU 1"),
+        (gb200().gpus(3).cliques(&[1, 2, 1]), 26, "to GPU 2"),
+        (gb200().gpus(1).owner_access(true), 26, "no link is used"),
+        (gb200().gpus(1), 14, "at itself"),
+        (gb200().imex(false), 26, "from GPU 0"),
+    ] {
+        let (checked, text) = run(machine, &options(&[32]));
+        assert_says(&text, reason);
+        assert_eq!(checked, cases, "{text}");
+    }
+}
+
+#[test]
+fn sizes_that_do_not_fit_in_memory_are_skipped() {
+    let machine = Machine::gb200().memory_limit(128 << 20);
+    let (checked, text) = run(machine, &options(&[16, 1 << 30]));
+    assert_eq!(checked, CASES);
+    assert_says(&text, "too little free memory");
+}
+
+#[test]
+fn the_copy_engine_is_the_drivers_peer_copy_and_nothing_leaks() {
+    let (simulator, outcome) = disturbed(Machine::gb200(), |_| {});
+    outcome.unwrap();
+    assert_eq!(simulator.calls_to("cuMemcpyPeerAsync"), 2);
+    simulator.assert_clean();
+}
+
+#[test]
+fn wrong_data_and_a_missing_signal_fail_the_run() {
+    let [fabric, mapped] = PTX;
+    let without = |ptx: &str, instruction: &str| {
+        let kept = ptx.lines().filter(|line| !line.contains(instruction));
+        kept.collect::<Vec<_>>().join("\n")
+    };
+    for (ptx, broken, complaint) in [
+        (
+            mapped,
+            without(mapped, "cp.async.bulk.global"),
+            "put of 64 B by the simple kernel, mapped: element 0 is 0, and the CPU has 1",
+        ),
+        (
+            mapped,
+            // Twice the bytes for each element, so it runs on past its range.
+            mapped.replace(", 2;", ", 3;"),
+            "element 16 is",
+        ),
+        (
+            mapped,
+            without(mapped, "red.release"),
+            "the signal was raised 0 times, and not 1",
+        ),
+        (
+            fabric,
+            fabric.replace("add.f32", "min.u32"),
+            "by the simple kernel, fabric: element 0 is 0",
+        ),
+    ] {
+        let (_, outcome) = disturbed(Machine::gb200(), |it| it.replace_ptx(ptx, &broken));
+        assert_says(&outcome.unwrap_err().to_string(), complaint);
+    }
+}
+
+#[test]
+fn a_driver_error_is_a_failure_and_not_a_skip() {
+    let (_, outcome) = disturbed(Machine::gb200(), |simulator| {
+        simulator.fail_call("cuMemcpyPeerAsync", 1, 999);
+    });
+    let message = outcome.unwrap_err().to_string();
+    assert_says(&message, "get of 64 B by the copy engine");
+}
+
+/// The exit status, and all that it printed.
+fn command(arguments: &str) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_cuda134"))
+        .args(arguments.split(' '))
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+#[test]
+fn the_command_takes_sizes_and_gpus() {
+    let (status, text) = command("bench --simulate gb200 -b 128 -e 1k -f 8 --gpus 3,1");
+    assert_eq!(status, 0, "{text}");
+    assert_untimed(&text);
+    for part in ["from GPU 3", "to GPU 1", "1 KiB", "# 52 cases"] {
+        assert_says(&text, part);
+    }
+}
+
+#[test]
+fn the_command_names_what_is_wrong_with_its_arguments() {
+    for (arguments, expected, complaint) in [
+        ("--simulate a100", 2, "gb200"),
+        ("--simulate gb200 -e 1X", 2, "a size like"),
+        ("--simulate gb200 -e 99999999999G", 2, "too large"),
+        ("--simulate gb200 --gpus 1", 2, "two GPU numbers"),
+        ("--simulate gb200 -b 8", 1, "multiple of 16"),
+        ("--simulate gb200 --gpus 0,9", 1, "GPU 9"),
+        ("--simulate gb200 -b 1024G", 1, "every case was skipped"),
+    ] {
+        let (status, text) = command(&format!("bench {arguments}"));
+        assert_says(&text, complaint);
+        assert_eq!(status, expected, "{text}");
+    }
+}
