@@ -46,10 +46,8 @@ struct FabricSink {
     return {job.t.endpoint, job.t.route == Route::Multicast};
   }
 
-  CUDA_134_INLINE void begin() const {
-    barrier().init();
-    acquire_for_fabric();
-  }
+  CUDA_134_INLINE void begin() const { barrier().init(); }
+  CUDA_134_INLINE void acquire() const { acquire_for_fabric(); }
 
   // Ends phase `turn`, in which `bytes` were written.
   CUDA_134_INLINE bool complete(u32 bytes, u32 turn) const {
@@ -102,6 +100,7 @@ CUDA_134_INLINE void write_edges(const Job& job) {
 
   const FabricSink<PutOnly> sink{job};
   sink.begin();
+  sink.acquire();
   fence_async_shared();
   u32 bytes = 0;
 #pragma unroll 1
@@ -180,6 +179,7 @@ struct AnySink {
 
   CUDA_134_INLINE bool uses_fabric() const { return job.t.route != Route::Pointer && !job.t.get; }
   CUDA_134_INLINE void begin() const { CUDA_134_EITHER(FabricSink<false>, PointerSink, begin()); }
+  CUDA_134_INLINE void acquire() const { CUDA_134_EITHER(FabricSink<false>, PointerSink, acquire()); }
 
   CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32 turn, bool shifted) const {
     return CUDA_134_EITHER(FabricSink<false>, PointerSink, send(to, stage, bytes, turn, shifted));

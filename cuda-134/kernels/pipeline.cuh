@@ -10,15 +10,16 @@
 namespace cuda_134::detail {
 
 constexpr u32 MAX_ISSUERS = 4;
-constexpr u32 MAX_THREADS = (MAX_ISSUERS + 1) * WARP;
+// For each thread. It leaves most of an SM's registers to a compute kernel beside the transfer.
+constexpr u32 MAX_REGISTERS = 40;
 
 // Room behind a chunk for the extra block of a shifted load, which keeps stages 128-byte aligned.
 constexpr u32 STAGE_SLACK = 128;
 
 extern __shared__ __align__(128) uint4 stages[];
 
-// For each issuer, a barrier for each stage's loads.
-__shared__ u64 load_barriers[MAX_ISSUERS][2];
+// For each issuer, a barrier for each stage's loads. The two differ in one bit of their address.
+__shared__ __align__(2 * sizeof(u64)) u64 load_barriers[MAX_ISSUERS][2];
 
 // The warp moves `bytes` bytes down by `shift`, in place. A round reads no block that an earlier
 // round wrote, so one synchronisation between its reads and its writes is enough.
@@ -60,51 +61,66 @@ CUDA_134_INLINE void move_body(const Job& job) {
   const bool leader = lane() == 0;
   const auto agree = [](bool answer) { return Shifted ? leader_says(answer) : answer; };
 
-  u64 at = u64{warp() * job.blocks + job.block} * t.chunk;
-  if (at >= t.body || !(Shifted || leader)) return;
-  // The status word is in host memory. A load by pointer is harmless, and hides that latency.
-  const bool skip = leader && job.status.failed();
-  if (source.uses_fabric() && agree(skip)) return;
+  if (!(Shifted || leader)) return;
+  const u64 first = u64{warp() * job.blocks + job.block} * t.chunk;
+  if (first >= t.body) return;
+  if (source.uses_fabric() && agree(leader && job.status.failed())) return;
 
   const u32 stride = t.issuers * job.blocks * t.chunk;
   const u32 shift = Shifted ? (t.source + t.head) % BLOCK : 0;
+  u64 from = t.source + t.head + first - shift, to = t.destination + t.head + first;
+  // From the chunk that was loaded last to the end of the body.
+  u64 left = t.body - first;
+
   // All first stages come first, so a launch in which no issuer has two chunks needs no others.
-  const auto stage = [&](u32 turn) {
-    return stages + (turn % 2 * t.issuers + warp()) * ((t.chunk + STAGE_SLACK) / BLOCK);
+  const u32 room = t.chunk + STAGE_SLACK;
+  u32 stage = shared_address(stages) + warp() * room;
+  u32 barrier = shared_address(load_barriers[warp()]);
+  const u32 other_stage = stage ^ (stage + t.issuers * room), other_barrier = sizeof(u64);
+  const auto load = [&](u32 stage, u32 barrier) {
+    const u32 bytes = min(left, u64{t.chunk});
+    if (leader) source.load(stage, from, bytes + (Shifted ? BLOCK : 0), barrier);
+    return bytes;
   };
-  const auto barrier = [&](u32 turn) { return shared_address(&load_barriers[warp()][turn % 2]); };
-  const auto size = [&](u64 start) { return static_cast<u32>(min(t.body - start, u64{t.chunk})); };
-  const auto load = [&](u32 turn, u64 start) {
-    source.load(shared_address(stage(turn)), t.source + t.head - shift + start,
-                size(start) + (Shifted ? BLOCK : 0), barrier(turn));
-  };
-  const auto arrived = [&](u32 turn) { return source.wait(barrier(turn), turn / 2 % 2); };
 
   if (leader) {
-    source.begin(barrier(0), barrier(1));
+    source.begin(barrier, barrier ^ other_barrier);
     sink.begin();
     fence_after_init();
     if (t.acquire) acquire_from_fabric_for_bulk();
-    load(0, at);
   }
+  u32 bytes = load(stage, barrier);
+  if (leader) sink.acquire();
+  // The status word is in host memory, and a fence would wait for it. So it is read after the
+  // fences, while the first load is under way: a load by pointer is harmless after a failure.
+  bool good = !(leader && !source.uses_fabric() && job.status.failed());
 
-  bool good = true;
   u32 turn = 0;
+  const auto arrived = [&] { return source.wait(barrier, turn / 2 % 2); };
 #pragma unroll 1
-  for (; good && at < t.body; ++turn, at += stride) {
-    const bool more = t.body - at > stride;
-    if (leader && more) load(turn + 1, at + stride);
-    good = agree(leader && arrived(turn) && !skip);
+  do {
+    u32 next = 0;
+    if (left > stride) {
+      left -= stride;
+      from += stride;
+      next = load(stage ^ other_stage, barrier ^ other_barrier);
+    }
+    good = agree(leader && arrived() && good);
     if (good) {
       if (Shifted) {
-        shift_down(stage(turn), size(at), shift);
+        shift_down(static_cast<uint4*>(__cvta_shared_to_generic(stage)), bytes, shift);
         if (leader) fence_async_shared();
       }
-      good = agree(leader && sink.send(t.destination + t.head + at, shared_address(stage(turn)),
-                                       size(at), turn, Shifted));
+      good = agree(leader && sink.send(to, stage, bytes, turn, Shifted));
     }
-    if (!good && leader && more) arrived(turn + 1);
-  }
+    bytes = next;
+    to += stride;
+    stage ^= other_stage;
+    barrier ^= other_barrier;
+    ++turn;
+  } while (good && bytes != 0);
+  // After a failure, the block must still not exit under a load.
+  if (leader && bytes != 0) arrived();
   if (leader) sink.finish(good, turn);
 }
 
@@ -124,8 +140,8 @@ CUDA_134_INLINE void move(const Job& job, Edges edges) {
 }  // namespace cuda_134::detail
 
 #define CUDA_134_KERNEL(name, shifted, Source, Sink, edges)                                \
-  extern "C" __global__ __launch_bounds__(MAX_THREADS) void name(const Status status,      \
-                                                                 const Transfer t) {       \
+  extern "C" __global__ __maxnreg__(MAX_REGISTERS)     void name(                          \
+      const __grid_constant__ Status status, const __grid_constant__ Transfer t) {         \
     move<shifted, Source, Sink>({t, status, blockIdx.x, gridDim.x},                        \
                                 [](const Job& job) { edges(job); });                       \
   }

@@ -31,6 +31,7 @@ struct PointerSink {
   const Job& job;
 
   CUDA_134_INLINE void begin() const {}
+  CUDA_134_INLINE void acquire() const {}
 
   CUDA_134_INLINE bool send(u64 to, u32 stage, u32 bytes, u32, bool) const {
     bulk_store(to, stage, bytes);
