@@ -23,7 +23,7 @@ pub enum Error {
         expected: &'static str,
     },
     /// Every set of entry points is taken.
-    #[error("{limit} simulated processes are alive, which is the limit: drop or kill one first")]
+    #[error("{limit} simulated processes are alive, which is the limit: drop one first")]
     #[non_exhaustive]
     TooManyProcesses {
         /// How many may live at once, over all machines.

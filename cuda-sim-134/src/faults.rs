@@ -140,11 +140,21 @@ impl Process {
     /// held is not listed as leaked.
     ///
     /// Its threads do go on. Their calls return `CUDA_ERROR_DEINITIALIZED`, and its pinned and
-    /// managed memory stays until it is dropped. It no longer counts towards the limit on live
-    /// processes, so it must make no call once that many others have started.
+    /// managed memory stays until it is dropped.
     pub fn kill(&self) {
-        self.slot.mark_killed();
         self.simulator
             .with_world(|world| world.kill_process(self.id));
+    }
+
+    /// Kills it, and lets another process have its entry points though it has been leaked. It
+    /// serves this project's tests, and is not part of the API.
+    ///
+    /// # Safety
+    ///
+    /// None of its entry points is called again.
+    #[doc(hidden)]
+    pub unsafe fn abandon(&self) {
+        self.kill();
+        self.slot.vacate();
     }
 }

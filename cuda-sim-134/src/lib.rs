@@ -42,4 +42,6 @@ pub use error::Error;
 pub use faults::Pause;
 pub use machine::{Machine, MemoryMode};
 pub use model::{log::Violation, pages::PageLocation};
+#[doc(hidden)]
+pub use ptx::Counters;
 pub use simulator::{Process, Simulator};

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use cuda_sys_134::GetProcAddress;
 
 use crate::{
+    Counters,
     abi::Slot,
     error::Error,
     exec::{Executor, World},
@@ -127,6 +128,13 @@ impl Simulator {
     /// How many fabric operations kernels have issued. One put of the safe layer can be several.
     pub fn transfers(&self) -> u64 {
         self.with_world(|world| world.faults.link.issued)
+    }
+
+    /// What kernels have done since the last call. It serves this project's budgets, and is not
+    /// part of the API.
+    #[doc(hidden)]
+    pub fn take_counters(&self) -> Counters {
+        self.with_world(|world| std::mem::take(&mut world.counters))
     }
 
     /// The SM ids of each live green context, in order of creation. Each GPU's ids start at 0.

@@ -38,14 +38,5 @@ fn each_of_128_processes_has_its_own_entry_points_and_gives_them_back() {
             ..
         })
     ));
-    processes.push(start(1).unwrap());
-
-    assert!(start(1).is_err());
-    processes[0].kill();
-    let heir = start(77).unwrap();
-    processes.remove(0);
-    // SAFETY: as above.
-    let api = unsafe { Api::from_get_proc_address(heir.get_proc_address()) }.unwrap();
-    api.init().unwrap();
-    assert_eq!(count(&api), Ok(77));
+    start(1).unwrap();
 }

@@ -34,7 +34,8 @@ impl Case {
             Driver::of_process(Arc::clone(&process)).unwrap(),
         );
         // After a fault the safe layer leaks what was in use, and with it the process.
-        process.kill();
+        // SAFETY: all that the program made is dropped or leaked.
+        unsafe { process.abandon() };
         match (simulator.violations().first(), outcome) {
             (Some(violation), _) => Err(violation.to_string()),
             (None, Err(error)) => Err(error.to_string()),

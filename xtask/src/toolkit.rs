@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell;
 
@@ -149,6 +149,19 @@ impl Toolkit {
                 .args([cubin.path(), ptx]),
         )
         .map(drop)
+    }
+
+    /// What ptxas prints of the registers and the memory of each kernel.
+    pub fn usage(&self, ptx: &Path, target: &str) -> Result<String> {
+        let cubin = tempfile::NamedTempFile::new()?;
+        let output = Command::new(self.0.join("bin/ptxas"))
+            .args(["--verbose", "--gpu-name", target, "--output-file"])
+            .args([cubin.path(), ptx])
+            .output()
+            .context("cannot start ptxas")?;
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        ensure!(output.status.success(), "ptxas failed for {target}:\n{log}");
+        Ok(log)
     }
 }
 

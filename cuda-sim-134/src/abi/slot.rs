@@ -31,7 +31,6 @@ struct Occupant {
     process: ProcessId,
     /// Tells this occupant from the slot's earlier and later ones.
     token: Handle,
-    is_killed: bool,
 }
 
 static OCCUPANTS: [RwLock<Option<Occupant>>; SLOT_COUNT] = [const { RwLock::new(None) }; _];
@@ -42,58 +41,40 @@ thread_local! {
 }
 
 /// A claim on a slot, given up on drop.
-pub(crate) struct Slot {
-    index: usize,
-    token: Handle,
-}
+pub(crate) struct Slot(usize, Handle);
 
 impl Slot {
     pub(crate) fn claim(engine: &Arc<Engine>, process: ProcessId) -> Result<Self, Error> {
         // Going round the slots keeps a dead process's entry points dead for as long as possible.
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let first = NEXT.fetch_add(1, Ordering::Relaxed) % SLOT_COUNT;
-        let round = |evicts| {
-            (first..SLOT_COUNT)
-                .chain(0..first)
-                .map(move |index| (index, evicts))
-        };
-        for (index, evicts) in round(false).chain(round(true)) {
+        for index in (first..SLOT_COUNT).chain(0..first) {
             let mut occupant = OCCUPANTS[index].write();
-            if occupant
-                .as_ref()
-                .is_none_or(|occupant| evicts && occupant.is_killed)
-            {
+            if occupant.is_none() {
                 let token = Handle::fresh();
                 *occupant = Some(Occupant {
                     engine: Arc::clone(engine),
                     process,
                     token,
-                    is_killed: false,
                 });
-                return Ok(Self { index, token });
+                return Ok(Self(index, token));
             }
         }
         Err(Error::TooManyProcesses { limit: SLOT_COUNT })
     }
 
     pub(crate) fn get_proc_address(&self) -> GetProcAddress {
-        table::get_proc_address(self.index)
+        table::get_proc_address(self.0)
     }
 
-    /// Lets another process take the slot, if there is no free one.
-    pub(crate) fn mark_killed(&self) {
-        let mut occupant = OCCUPANTS[self.index].write();
-        if let Some(occupant) = occupant.as_mut().filter(|own| own.token == self.token) {
-            occupant.is_killed = true;
-        }
+    pub(crate) fn vacate(&self) {
+        OCCUPANTS[self.0].write().take_if(|own| own.token == self.1);
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        OCCUPANTS[self.index]
-            .write()
-            .take_if(|own| own.token == self.token);
+        self.vacate();
     }
 }
 
@@ -114,7 +95,6 @@ pub(super) fn dispatch(
         engine,
         process,
         token,
-        ..
     }) = OCCUPANTS[slot].read().clone()
     else {
         return CUresult::CUDA_ERROR_DEINITIALIZED;
@@ -164,15 +144,13 @@ mod tests {
         let process = executor.engine.lock().model.start_process();
         let slot = Slot::claim(&executor.engine, process).unwrap();
 
-        let code = dispatch(slot.index, "cuInit", Class::Anytime, &mut |_| {
-            panic!("a bug")
-        });
+        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| panic!("a bug"));
         assert_eq!(code, CUresult::CUDA_ERROR_UNKNOWN);
         assert_eq!(
             executor.engine.lock().model.log.violations()[0].to_string(),
             "internal-error: cuInit in process 0: the simulator panicked: a bug"
         );
-        let code = dispatch(slot.index, "cuInit", Class::Anytime, &mut |_| Ok(()));
+        let code = dispatch(slot.0, "cuInit", Class::Anytime, &mut |_| Ok(()));
         assert_eq!(code, CUresult::CUDA_SUCCESS);
     }
 }

@@ -35,6 +35,7 @@ use self::{
     stream::{Event, Queue, Stream},
 };
 use crate::{
+    Counters,
     machine::Machine,
     model::{
         Model,
@@ -64,6 +65,7 @@ pub(crate) struct World {
     started: Instant,
     pub(crate) printed: Printed,
     shadow: Shadow,
+    pub(crate) counters: Counters,
     /// Since when the host has waited for kernels that only poll.
     stalled_since: Option<Instant>,
 
@@ -97,6 +99,7 @@ impl World {
             started: Instant::now(),
             printed: Printed::default(),
             shadow: Shadow::default(),
+            counters: Counters::default(),
             stalled_since: None,
             calls: BTreeMap::new(),
             faults: Faults::default(),

@@ -194,6 +194,7 @@ impl World {
                 if progress != Progress::Done {
                     return Ok(progress);
                 }
+                self.counters.add(launch.grid().counters);
                 self.finish(&launch.grid().end());
             }
             Work::Transfer(transfer) => {

@@ -21,4 +21,5 @@ mod tests;
 pub(crate) use bus::{Access, Bus, Fault, FaultKind, LinkError, Place, Visit};
 pub(crate) use module::{Global, Kernel, Module, Param, ParseError, Target};
 pub(crate) use order::{Copier, End, History, Past, Start};
+pub use run::Counters;
 pub(crate) use run::{Environment, Grid, Launch, Progress};

@@ -1,6 +1,8 @@
 //! `cargo xtask cost`: the hot path's counts, each beside its budget. None is a time, so none
 //! depends on the machine's load.
 
+mod kernels;
+
 use std::fmt;
 
 use anyhow::{Result, bail, ensure};
@@ -9,6 +11,7 @@ type Measure = fn() -> Result<Vec<Row>>;
 
 #[rustfmt::skip]
 const GROUPS: &[(&str, Measure)] = &[
+    ("kernels", kernels::measure),
 ];
 
 /// One count, and what it is held to.

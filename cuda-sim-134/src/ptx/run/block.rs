@@ -10,6 +10,7 @@ use fastrand::Rng;
 
 use super::barrier::NamedBarriers;
 use super::compute;
+use super::counters::Counters;
 use super::grid::{Setup, coordinates};
 use super::mbarrier::Mbarriers;
 use super::ordering::Ordering;
@@ -70,6 +71,7 @@ pub(super) struct Block {
     pub(super) mbarriers: Mbarriers,
     pub(super) transfers: Transfers,
     pub(super) ordering: Ordering,
+    pub(super) counters: Counters,
     pub(super) runnable: ThreadSet,
     resting: ThreadSet,
     /// The lanes of the running warp that have reached an `activemask` in this turn.
@@ -114,6 +116,10 @@ impl Block {
             block: Some((Arc::clone(&setup.name), position)),
         };
         Self {
+            counters: Counters {
+                blocks: 1,
+                ..Counters::default()
+            },
             ordering: Ordering::new(site, warps.len(), start),
             position,
             registers,
@@ -250,9 +256,11 @@ impl Block {
             };
             state.line = line;
             self.blame = Origin { thread, line };
+            self.count(thread, op);
             step = self.execute(thread, op, bus)?;
             *fuel -= OVERHEAD;
         }
+        self.counters.instructions += (quantum - steps) as u64;
         *fuel -= quantum - steps + OVERHEAD;
         Ok(step)
     }

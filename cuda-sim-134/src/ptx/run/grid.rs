@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::block::{Block, Turn};
+use super::counters::Counters;
 use super::rule::Rule;
 use super::stall::Onlooker;
 use crate::ptx::{Bus, End, Fault, Kernel};
@@ -202,6 +203,7 @@ pub(crate) struct Grid {
     spare: Option<Block>,
     /// What the finished blocks have come to know.
     end: End,
+    pub(crate) counters: Counters,
     fault: Option<Fault>,
 }
 
@@ -220,6 +222,10 @@ impl Grid {
             max_resident: 0,
             spare: None,
             end: End::default(),
+            counters: Counters {
+                launches: 1,
+                ..Counters::default()
+            },
             fault: None,
         };
         let setup = &grid.setup;
@@ -288,6 +294,7 @@ impl Grid {
             match self.resident[index].turn(&self.setup.kernel.program, bus, &mut fuel)? {
                 Turn::Finished => {
                     self.end.0.join(&self.resident[index].ordering.end());
+                    self.counters.add(self.resident[index].counters);
                     self.spare = Some(self.resident.swap_remove(index));
                     worked = true;
                 }

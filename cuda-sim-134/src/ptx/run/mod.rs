@@ -6,6 +6,7 @@ mod block;
 mod call;
 mod compute;
 mod copy;
+mod counters;
 mod execute;
 mod format;
 mod grid;
@@ -25,6 +26,7 @@ mod thread_set;
 mod transfer;
 mod warp;
 
+pub use counters::Counters;
 pub(crate) use grid::{Environment, Grid, Launch, Progress};
 
 const WARP_SIZE: usize = 32;

@@ -2,6 +2,7 @@
 
 use super::call::Stack;
 use super::copy::Copies;
+use super::counters::Tally;
 use super::warp::Meeting;
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +21,7 @@ pub(super) struct Thread {
     pub(super) groups: u64,
     /// How many of its fabric operations it has yet to submit.
     pub(super) unsubmitted: usize,
+    pub(super) tally: Tally,
     /// Most threads need neither of these.
     pub(super) stack: Option<Box<Stack>>,
     pub(super) copies: Option<Box<Copies>>,

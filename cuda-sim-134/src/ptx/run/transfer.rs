@@ -77,8 +77,10 @@ impl Plan {
         Self {
             piece_bytes,
             left: (1 << len.div_ceil(piece_bytes)) - 1,
-            // Losing nothing stands for a lost response.
-            lost: error.map_or(0, |_| [0, rng.u32(..), u32::MAX][rng.usize(..3)]),
+            // Losing nothing stands for a lost response, which shows only in a report.
+            lost: error.map_or(0, |error| {
+                [u32::MAX, rng.u32(..) | 1, 0][rng.usize(..2 + usize::from(error.reported))]
+            }),
             // The value is opaque, and may be 0 even after a failure.
             report: error
                 .filter(|error| error.reported)
