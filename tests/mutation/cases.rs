@@ -65,8 +65,8 @@ enum Twist {
     Awaited,
     /// Each issuer uses a stage again.
     Long,
-    /// It is long, and its first operation fails.
-    LinkError,
+    /// It is long, and an operation fails after this many.
+    LinkError(u64),
     /// It is long, and its stream has failed already.
     Skipped,
 }
@@ -83,7 +83,10 @@ struct Transfer {
 
 impl Transfer {
     fn is_long(self) -> bool {
-        matches!(self.twist, Twist::Long | Twist::LinkError | Twist::Skipped)
+        matches!(
+            self.twist,
+            Twist::Long | Twist::LinkError(_) | Twist::Skipped
+        )
     }
 
     fn kernel(self) -> String {
@@ -106,7 +109,7 @@ impl Transfer {
             && match self.twist {
                 Twist::AfterFabric => self.has_fabric,
                 Twist::Signal { counted } => self.op != Op::Get && (by_fabric || !counted),
-                Twist::LinkError => by_fabric,
+                Twist::LinkError(_) => by_fabric,
                 Twist::AfterPointers | Twist::Awaited | Twist::Long | Twist::Skipped => true,
             }
     }
@@ -183,8 +186,8 @@ impl Transfer {
             for _ in 0..32 {
                 assert!(!streams[1].is_idle()?);
             }
-        } else if self.twist == Twist::LinkError {
-            simulator.fail_next_transfer();
+        } else if let Twist::LinkError(skip) = self.twist {
+            simulator.fail_transfer(skip);
         } else if self.twist == Twist::Skipped {
             stream.set_deadline(Duration::ZERO);
             stream.wait_signal(ends[0].signal(0)?, 1)?;
@@ -194,7 +197,7 @@ impl Transfer {
         } else {
             queue!(stream)
         }?;
-        if matches!(self.twist, Twist::LinkError | Twist::Skipped) {
+        if matches!(self.twist, Twist::LinkError(_) | Twist::Skipped) {
             return Ok(stream.synchronize().is_err());
         }
         if let Err(error) = stream.synchronize() {
@@ -265,7 +268,8 @@ pub fn transfers(has_fabric: bool) -> Vec<Case> {
         Twist::Signal { counted: false },
         Twist::Signal { counted: true },
         Twist::Skipped,
-        Twist::LinkError,
+        Twist::LinkError(0),
+        Twist::LinkError(4),
         Twist::Long,
     ] {
         for op in [Op::Put, Op::Get, Op::Reduce] {
