@@ -95,6 +95,12 @@ impl Clock {
         self.floor
     }
 
+    /// No write that it knows of is later.
+    pub(super) fn latest(&self) -> Time {
+        let times = self.rows().iter().map(Row::latest);
+        times.fold(self.floor, Time::max)
+    }
+
     /// Whether the two are clones, neither of which has changed.
     pub(super) fn is(&self, other: &Self) -> bool {
         self.floor == other.floor && std::ptr::eq(self.rows(), other.rows())
@@ -149,6 +155,18 @@ impl Clock {
         }
         for row in other.rows() {
             self.raise(row.agent, row.at(from), &[to]);
+        }
+    }
+
+    /// Notes as `Narrow` the writes that are `released`, but not far enough to be in `reached`.
+    pub(super) fn fall_short(&mut self, released: &Self, reached: &Self) {
+        if released.is(reached) {
+            return;
+        }
+        for row in released.rows() {
+            if !reached.has(row.agent, row.at(Level::Seen), Level::Seen) {
+                self.raise(row.agent, row.at(Level::Seen), &[Level::Narrow]);
+            }
         }
     }
 

@@ -1,12 +1,17 @@
 //! The last write to each byte of an allocation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::{Agent, Message, Time};
 use crate::ptx::instruction::Scope;
+
+/// A message can take tens of KiB, so a history that holds more than this many is crowded.
+pub(super) const MAX_MESSAGES: usize = 2048;
+/// A count of the messages may visit this many runs for each one that is new.
+const RUNS_PER_MESSAGE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::ptx) enum Proxy {
@@ -91,12 +96,31 @@ struct Run {
 pub(crate) struct History {
     /// By where they end.
     runs: BTreeMap<u64, Run>,
+    /// How many messages have come since they were last counted.
+    uncounted: usize,
+    is_crowded: bool,
 }
 
 impl History {
     /// How many runs it has.
     pub(crate) fn len(&self) -> usize {
         self.runs.len()
+    }
+
+    /// Whether it has so many flags that new ones must not tell one writer from another.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// Notes that a message comes which it may not hold yet.
+    pub(super) fn expect_message(&mut self) {
+        self.uncounted += 1;
+        if self.is_crowded || self.uncounted <= MAX_MESSAGES.max(self.len() / RUNS_PER_MESSAGE) {
+            return;
+        }
+        let messages = self.runs.values().flat_map(|run| &run.stamp.message);
+        self.is_crowded = messages.map(Arc::as_ptr).collect::<HashSet<_>>().len() > MAX_MESSAGES;
+        self.uncounted = 0;
     }
 
     /// The stamps of a range, in order of address.
@@ -146,6 +170,7 @@ impl History {
     /// Drops what matters only to writes up to `time`.
     pub(crate) fn forget(&mut self, time: Time) {
         self.runs.retain(|_, run| run.stamp.latest() > time);
+        self.is_crowded &= self.len() > MAX_MESSAGES;
     }
 }
 

@@ -16,9 +16,23 @@ pub(in crate::ptx) struct Message {
     pub(super) known: Clock,
     /// What a reader this far from the writer can acquire.
     pub(super) released: ByScope,
+    /// What the writer had yet to acquire, which a fence elsewhere in its block may do for it.
+    pub(super) offered: ByScope,
 }
 
 impl Message {
+    /// Orders everybody's writes up to `time`, and so takes no room for any writer.
+    pub(super) fn blanket(time: Time) -> Arc<Self> {
+        let mut known = Clock::default();
+        known.forgive(time);
+        Arc::new(Self {
+            time,
+            released: std::array::from_fn(|_| known.clone()),
+            known,
+            offered: ByScope::default(),
+        })
+    }
+
     /// Adds the message of the write that this one modifies, whose writer is `distance` away.
     ///
     /// Only the last writer's place is kept, so what the earlier one released to its own
@@ -37,6 +51,11 @@ impl Message {
         for (scope, released) in both.released.iter_mut().enumerate() {
             let is_near = scope <= distance as usize;
             released.join(&earlier.released[if is_near { 0 } else { scope }]);
+        }
+        if distance == Scope::Block {
+            for (offered, earlier) in both.offered.iter_mut().zip(&earlier.offered) {
+                offered.join(earlier);
+            }
         }
         Arc::new(both)
     }

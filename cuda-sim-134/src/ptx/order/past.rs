@@ -35,6 +35,7 @@ impl Past {
             time: now(),
             known: self.clock.clone(),
             released: std::array::from_fn(|_| self.clock.clone()),
+            ..Message::default()
         };
         Start {
             gpu,

@@ -46,6 +46,16 @@ impl Knowledge {
             own.join(other);
         }
     }
+
+    /// Does for a message from the same block what a barrier does, at the scopes beyond it.
+    fn take_over_fences(&mut self, message: &Message) {
+        for scope in Scope::Gpu as usize..=Scope::System as usize {
+            for released in &mut self.released[..=scope] {
+                released.join(&message.released[scope]);
+            }
+            self.offered[scope].join(&message.offered[scope]);
+        }
+    }
 }
 
 /// What the warps that have come to a barrier, or to their end, know between them.
@@ -91,6 +101,8 @@ pub(in crate::ptx) struct View {
     written: Time,
     /// What a relaxed write of a flag tells, until there is more to tell.
     message: Option<Arc<Message>>,
+    /// The same in a crowded history.
+    blanket: Option<Arc<Message>>,
     /// Whether a pointer's access can be at fault, until the clock changes.
     is_wary: Option<bool>,
     stamps: Vec<Arc<Stamp>>,
@@ -114,6 +126,7 @@ impl View {
             epoch: None,
             written: 0,
             message: Some(Arc::clone(message)),
+            blanket: None,
             is_wary: None,
             stamps: Vec::new(),
             heard: Some((Arc::clone(message), None, true)),
@@ -148,6 +161,7 @@ impl View {
 
     fn change(&mut self) -> &mut Knowledge {
         self.message = None;
+        self.blanket = None;
         self.is_wary = None;
         &mut self.knows
     }
@@ -222,6 +236,7 @@ impl View {
         let mut message = Message {
             known: self.clock().clone(),
             released: self.knows.released.clone(),
+            offered: self.knows.offered.clone(),
             time: now(),
         };
         let Some(scope) = release else {
@@ -229,6 +244,18 @@ impl View {
         };
         message.released[..=scope as usize].fill(message.known.clone());
         Arc::new(message)
+    }
+
+    /// The same for a crowded history: all that is as old as what the warp can pass on is ordered.
+    fn tell_briefly(&mut self, releases: bool) -> Arc<Message> {
+        if releases {
+            return Message::blanket(now());
+        }
+        let knows = &self.knows;
+        Arc::clone(self.blanket.get_or_insert_with(|| {
+            let clocks = knows.released.iter().chain(&knows.offered);
+            Message::blanket(clocks.map(Clock::latest).fold(0, Time::max))
+        }))
     }
 
     /// Takes in a message from a writer that is `distance` away, or out of the flag's scope.
@@ -254,15 +281,17 @@ impl View {
         // A floor orders more than a relaxed flag does, but without it the two could disagree.
         knows.clock.forgive(message.known.floor());
         let nearest = &message.released[0];
-        if !distance.is_some_and(|distance| message.released[distance as usize].is(nearest)) {
-            knows.clock.copy(nearest, Level::Seen, Level::Narrow);
+        let Some(distance) = distance else {
+            return knows.clock.copy(nearest, Level::Seen, Level::Narrow);
+        };
+        let released = &message.released[distance as usize];
+        knows.clock.fall_short(nearest, released);
+        match acquires {
+            true => knows.clock.join(released),
+            false => knows.offered[distance as usize].join(released),
         }
-        if let Some(distance) = distance {
-            let released = &message.released[distance as usize];
-            match acquires {
-                true => knows.clock.join(released),
-                false => knows.offered[distance as usize].join(released),
-            }
+        if distance == Scope::Block {
+            knows.take_over_fences(message);
         }
     }
 
@@ -329,7 +358,10 @@ impl View {
         let (message, time) = match semantics.scope {
             None => (None, self.write_time()),
             Some(scope) => {
-                let message = self.tell(semantics.releases.then_some(scope));
+                let message = match history.is_crowded() {
+                    true => self.tell_briefly(semantics.releases),
+                    false => self.tell(semantics.releases.then_some(scope)),
+                };
                 let message = self.chain(history, &range, effect, message);
                 (Some(message), *self.epoch.get_or_insert_with(now))
             }
@@ -342,6 +374,9 @@ impl View {
         let index = self.stamps.iter().position(is_alike).unwrap_or_else(|| {
             if self.stamps.len() == KEPT_STAMPS {
                 self.stamps.clear();
+            }
+            if message.is_some() {
+                history.expect_message();
             }
             self.stamps
                 .push(self.stamp((self.agent, time), touch, line, message));
@@ -429,7 +464,7 @@ impl View {
             let Some(earlier) = write.message.as_ref().filter(|_| is_kept) else {
                 continue;
             };
-            if earlier.time <= self.knows.clock.floor() {
+            if earlier.time <= message.known.floor() {
                 continue;
             }
             let distance = self.site.distance(&write.site);
@@ -459,5 +494,47 @@ pub(super) fn levels(crossing: Crossing) -> [Level; 3] {
         Crossing::FabricToGeneric => [Level::Complete, Level::FabricToGeneric, Level::Visible],
         Crossing::GenericToFabric => [Level::Visible, Level::GenericToFabric, Level::Fabric],
         Crossing::FabricToFabric => [Level::Complete, Level::FabricToFabric, Level::Fabric],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::history::MAX_MESSAGES;
+    use super::*;
+
+    #[test]
+    fn a_crowded_history_keeps_few_clocks_and_its_flags_still_order() {
+        let [mut writer, mut reader] = [(); 2].map(|()| {
+            let site = Site {
+                gpu: 0,
+                block: None,
+            };
+            View::new(&Arc::new(site), &Start::default())
+        });
+        let (mut flags, end) = (History::default(), 4 * MAX_MESSAGES as u64);
+        let relaxed = Semantics::relaxed(Scope::Gpu);
+        let mut written = 0;
+        for at in 0..end {
+            written = writer.write_time();
+            writer.fence(Fence::Thread(Semantics {
+                releases: true,
+                ..relaxed
+            }));
+            let how = (Effect::Update, relaxed);
+            writer.write(&mut flags, at..at + 1, how, 1).unwrap();
+        }
+        let all = 0..end;
+        let messages = flags.stamps(&all).flat_map(|stamp| &stamp.message);
+        let detailed = messages.filter(|message| message.known.floor() == 0);
+        assert!((MAX_MESSAGES..3 * MAX_MESSAGES).contains(&detailed.count()));
+
+        let acquire = Semantics {
+            acquires: true,
+            ..relaxed
+        };
+        reader.observe(&flags, &(end - 1..end), acquire);
+        assert!(reader.clock().has(writer.agent, written, Level::Visible));
+        flags.forget(now());
+        assert!(!flags.is_crowded());
     }
 }

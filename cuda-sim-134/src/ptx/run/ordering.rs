@@ -154,6 +154,8 @@ pub(super) struct Trace {
     stamp: Arc<Stamp>,
     /// What its counter tells, if it has one.
     counter: Option<Arc<Message>>,
+    /// A fabric atomic reads what it replaces.
+    observes: bool,
 }
 
 impl Trace {
@@ -164,6 +166,12 @@ impl Trace {
         place: Place,
         len: usize,
     ) -> Result<(), Fault> {
+        if self.observes {
+            bus.histories(place, len, &mut |history, range| {
+                view.observe(history, &range, Semantics::relaxed(Scope::System));
+                Ok(())
+            })?;
+        }
         record(view, bus, place, len, &self.stamp)
     }
 
@@ -337,7 +345,11 @@ impl Block {
         let counter = transfer.counter.map(|_| view.tell(None));
         let stamp = view.stamp((agent, now()), touch, transfer.origin.line, message);
         view.learn(agent, stamp.time, &[Level::Seen]);
-        Ok(Some(Trace { stamp, counter }))
+        Ok(Some(Trace {
+            stamp,
+            counter,
+            observes: matches!(transfer.action, Action::Atomic(_)),
+        }))
     }
 
     fn check_shared_side(

@@ -12,6 +12,7 @@ mod mbarrier;
 mod memory;
 mod ordering;
 mod parsing;
+mod protocols;
 mod pull;
 mod registers;
 mod threads;
