@@ -270,6 +270,13 @@ impl Grid {
                 return None;
             }
         }
+        // A slice counts as waiting even if one block polls while another computes.
+        for block in &mut copy.resident {
+            let mut fuel = 16 * SLICE_FUEL;
+            if block.turn(&self.setup.kernel.program, &mut onlooker, &mut fuel) != Ok(Turn::Idle) {
+                return None;
+            }
+        }
         copy.resident.first_mut().map(Block::stalled)
     }
 

@@ -284,6 +284,25 @@ impl Block {
         }
     }
 
+    /// Follows a `malloc`, which is ordered after every write that came before the last `free`.
+    pub(super) fn order_allocated(
+        &mut self,
+        thread: usize,
+        address: u64,
+        len: usize,
+        bus: &mut dyn Bus,
+    ) -> Result<(), Fault> {
+        let touch = Touch {
+            proxy: Proxy::Generic,
+            effect: Effect::Write,
+            scope: None,
+        };
+        let view = self.ordering.of(thread);
+        // Every clock has time 0.
+        let stamp = view.stamp((view.agent(), 0), touch, self.blame.line, None);
+        record(view, bus, Place::Global(address), len, &stamp)
+    }
+
     /// Checks both ends of a transfer as it is issued, and gives its trace if it writes.
     pub(super) fn order_transfer(
         &mut self,

@@ -48,7 +48,13 @@ impl Block {
                     "{file}:{c}: {function}: the assertion `{claim}` failed"
                 )));
             }
-            Service::Allocate => memory.bus.allocate(a)?.unwrap_or(0),
+            Service::Allocate => match memory.bus.allocate(a)? {
+                Some(address) => {
+                    (memory.block).order_allocated(thread, address, a as usize, memory.bus)?;
+                    address
+                }
+                None => 0,
+            },
             Service::Free if a == 0 || memory.bus.free(a)? => 0,
             Service::Free => {
                 return Err(Rule::HeapFree.broken(format!(

@@ -23,6 +23,8 @@ pub(super) struct FakeBus {
     /// Where each write or update went, and its length.
     pub(super) changes: Vec<(Place, usize)>,
     pub(super) time: u64,
+    /// The one block that `malloc` gives.
+    pub(super) heap: Option<u64>,
     pub(super) printed: String,
     /// Of global memory, and of each endpoint.
     pub(super) histories: [History; 3],
@@ -37,6 +39,7 @@ impl Default for FakeBus {
             link_error: None,
             changes: Vec::new(),
             time: 0,
+            heap: None,
             printed: String::new(),
             histories: Default::default(),
         }
@@ -134,11 +137,11 @@ impl Bus for FakeBus {
     }
 
     fn allocate(&mut self, _: u64) -> Result<Option<u64>, Fault> {
-        Ok(None)
+        Ok(self.heap)
     }
 
-    fn free(&mut self, _: u64) -> Result<bool, Fault> {
-        Ok(false)
+    fn free(&mut self, address: u64) -> Result<bool, Fault> {
+        Ok(self.heap == Some(address))
     }
 
     fn print(&mut self, text: &str) -> Result<(), Fault> {

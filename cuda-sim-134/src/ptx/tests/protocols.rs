@@ -1,6 +1,7 @@
 //! The ordering checks on whole protocols, as ordinary CUDA programs write them.
 
-use super::fixture::{Case, FakeBus, wait};
+use super::fixture::{Case, FakeBus, GLOBAL, wait};
+use crate::ptx::{Module, Progress};
 
 const ATOM: &str = "fabric.try_atom.async.shared::cta.mbarrier::complete_tx::16B.mbarrier::report::fabric.relaxed.sys";
 
@@ -120,4 +121,37 @@ fn a_fabric_atomic_learns_what_its_flag_tells() {
     let acquire = "fence.proxy.generic::fabric.alias.acquire.sys;";
     case("ld.volatile.u32 %r3, [out+48];", acquire).gives(&[7]);
     case("", "").breaks("fence-missing");
+}
+
+#[test]
+fn malloc_gives_memory_that_no_earlier_write_is_left_in() {
+    let text = ".version 9.4 .target sm_100 .address_size 64
+        .extern .func (.param .b64 block) malloc(.param .b64 size); .extern .func free(.param .b64 block);
+        .entry test(.param .u64 pointer) { .reg .pred %p; .reg .b32 %r, turn; .reg .b64 %rd, out;
+        ld.param.u64 out, [pointer]; mov.u32 turn, %ctaid.x;
+        poll: ld.volatile.u32 %r, [out]; setp.ne.u32 %p, %r, turn; @%p bra poll;
+        { .param .b64 size; .param .b64 block; st.param.b64 [size], 16; call (block), malloc, (size); ld.param.b64 %rd, [block]; }
+        st.u32 [%rd], turn; { .param .b64 block; st.param.b64 [block], %rd; call free, (block); }
+        red.add.u32 [out], 1; }";
+    let bus = FakeBus {
+        heap: Some(GLOBAL + 16),
+        ..FakeBus::default()
+    };
+    let case = Case::of(Module::parse(text).unwrap()).blocks(2);
+    assert_eq!(case.run_on(bus, 0).unwrap().words(5), [2, 0, 0, 0, 1]);
+}
+
+#[test]
+fn a_wait_for_a_block_that_computes_is_not_endless() {
+    let case = Case::new(
+        "@!first ret; mov.u32 %r1, %ctaid.x; setp.ne.u32 %p1, %r1, 0; @%p1 bra poll;
+        nanosleep.u32 1; work: add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 2000000000; @%p1 bra work; st.release.gpu.u32 [out], 1;
+        poll: ld.acquire.gpu.u32 %r1, [out]; setp.eq.u32 %p1, %r1, 0; @%p1 bra poll;",
+    );
+    let mut case = case.threads(1024).blocks(2);
+    // This shortens the look ahead.
+    case.launch.resident_blocks = 128;
+    let (mut grid, mut bus) = (case.start(0), FakeBus::default());
+    while grid.run(&mut bus).unwrap() != Progress::Waiting {}
+    assert_eq!(grid.endless_wait(&mut bus), None);
 }
