@@ -10,7 +10,7 @@ pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
     use std::mem::ManuallyDrop;
 
     use cuda_134::Bootstrap;
-    use cuda_134_mpi::{Mpi, mpi};
+    use optional_mpi::{Mpi, mpi};
 
     // After a failure it is not finalised, since that would wait for ranks that may be dead.
     let universe = ManuallyDrop::new(mpi::initialize().ok_or("MPI has been initialised already")?);

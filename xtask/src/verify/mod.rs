@@ -7,6 +7,7 @@ mod device_header;
 mod libraries;
 mod platforms;
 mod python;
+mod release;
 
 use anyhow::{Result, bail, ensure};
 
@@ -35,6 +36,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("python", python::client),
     ("python-lint", python::lint),
     ("arithmetic", arithmetic::against_the_host),
+    ("packages", release::packages),
+    ("git", release::from_git),
     ("real-drivers", libraries::real),
     ("rust-1.90", platforms::oldest_rust),
     ("windows", platforms::windows),
