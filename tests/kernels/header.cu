@@ -40,6 +40,16 @@ extern "C" __global__ void sum(Status status, const float* from, Peer<float> to)
   as_thread_or_block(status, [&](auto& issuer) { issuer.template reduce<Op::Sum>(from, to); });
 }
 
+// Writes its own replica by pointer, adds to all replicas, and reads its own back.
+extern "C" __global__ void add_to_own(Status status, float* own, Peer<float> all, float* data) {
+  as_thread_or_block(status, [&](auto& issuer) {
+    const bool last = threadIdx.x + 1 == blockDim.x;
+    if (last) *own = 5;
+    issuer.template reduce<Op::Sum>(data, all);
+    if (last) *data = *own;
+  });
+}
+
 // Waits for one signal, and then raises another.
 extern "C" __global__ void relay(Status status, LocalSignal in, u64 count, Signal out) {
   as_thread_or_block(status, [&](auto& issuer) {

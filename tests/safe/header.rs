@@ -243,3 +243,20 @@ fn the_exported_headers_include_nothing_but_each_other() {
     }
     assert_eq!(count, DEVICE_HEADERS.len() - 1);
 }
+
+#[test]
+fn a_multicast_write_is_ordered_with_pointers_to_the_senders_own_replica() {
+    for threads in [1, 64] {
+        rig::on(gb200(), |_, driver| {
+            let devices = driver.devices()?;
+            let own = &Multicast::<f32>::new(&devices, 4)?[0];
+            let (stream, kernel) = (devices[0].stream()?, kernel(&devices[0], "add_to_own")?);
+            let data = stream.upload(&[2.0_f32; 4])?;
+            let arguments = (StreamStatus, own.local(), own, &data);
+            // SAFETY: the types are the kernel's.
+            unsafe { stream.launch(&kernel, LaunchConfig::new(1, threads), arguments) }?;
+            assert_eq!(stream.download(&data)?, [7.0, 2.0, 2.0, 2.0]);
+            Ok(())
+        });
+    }
+}

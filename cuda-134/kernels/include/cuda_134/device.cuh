@@ -209,6 +209,11 @@ class Issuer {
     if (route != Route::Pointer && !CUDA_134_FABRIC) return refuse(Failure::Route);
     if (!good_) return false;
 #if CUDA_134_FABRIC
+    // The group may have written its own replica by pointer.
+    if (route == Route::Multicast) {
+      Group::sync();
+      if (leader()) detail::release_to_fabric();
+    }
     if (leader()) {
       route == Route::Pointer ? detail::acquire_from_fabric() : detail::acquire_for_fabric();
     }
@@ -247,6 +252,11 @@ class Issuer {
       return Group::any(leader() && send(kind, to, base, first, last, parity));
     });
     if (leader()) detail::release_from_fabric();
+    // And it may go on to read that replica.
+    if (to.route_ == Route::Multicast) {
+      if (leader()) detail::acquire_from_fabric();
+      Group::sync();
+    }
 #endif
     return good_;
   }
