@@ -13,7 +13,7 @@ use super::{StatusView, Stream, Tracked};
 use crate::context::{Builtin, Owned, Shape};
 use crate::device::Device;
 
-use crate::driver::Backoff;
+use crate::driver::{Backoff, lock};
 use crate::error::{ErrorKind, Operation, Result};
 
 /// The point that a stream had been queued up to. It completes when that work has finished.
@@ -61,6 +61,10 @@ impl Stream {
     fn record_with(&self, flags: CUevent_flags) -> Result<Event> {
         let scope = self.queue.scope();
         let event = create_event(&*scope.enter()?, scope, flags)?;
+        self.record_into(event, flags == CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn record_into(&self, event: Owned<CUevent>, timed: bool) -> Result<Event> {
         let doubt = self.queue.enqueue([], |turn| {
             let (then, good) = self.queue.status.follow();
             let number = turn.doubt();
@@ -76,7 +80,7 @@ impl Stream {
         })?;
         Ok(Event {
             event,
-            timed: flags == CUevent_flags::CU_EVENT_DEFAULT,
+            timed,
             doubt,
             device: self.device.clone(),
         })
@@ -113,7 +117,14 @@ impl Stream {
     /// Makes later work wait for all that is queued on `other` now. The host does not wait.
     pub fn wait_for(&self, other: &Stream) -> Result<()> {
         self.device.check_driver(Operation::Wait, &other.device)?;
-        self.wait(&other.record()?)
+        let spare = lock(&other.spare_event).take();
+        let event =
+            spare.map_or_else(|| other.record(), |spare| other.record_into(spare, false))?;
+        self.wait(&event)?;
+        // A wait is for the event as it was then, so it can be recorded again at once. Another
+        // thread's spare is destroyed outside the lock.
+        let _surplus = lock(&other.spare_event).replace(event.event);
+        Ok(())
     }
 }
 

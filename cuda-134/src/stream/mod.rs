@@ -7,10 +7,12 @@ mod status;
 mod tracked;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::context::Scope;
+use cuda_sys_134::CUevent;
+
+use crate::context::{Owned, Scope};
 use crate::device::Device;
 use crate::driver::Timeline;
 use crate::error::Result;
@@ -51,6 +53,8 @@ pub struct Stream {
     queue: Arc<Queue>,
     /// The queue's status, as an operand of the streams that wait for this one.
     status: Arc<Tracked>,
+    /// Kept from one wait for this stream to the next.
+    spare_event: Mutex<Option<Owned<CUevent>>>,
     device: Device,
 }
 
@@ -75,6 +79,7 @@ impl Stream {
         Self {
             queue,
             status,
+            spare_event: Mutex::default(),
             device: device.clone(),
         }
     }
