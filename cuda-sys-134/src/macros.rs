@@ -114,7 +114,7 @@ macro_rules! functions {
             $(
                 #[doc = concat!("Calls the driver's `", stringify!($name), "`.")]
                 #[doc = "\n# Safety\n\nThe call must meet NVIDIA's rules for this function."]
-                #[inline]
+                #[inline(always)]
                 pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<(), crate::CallError> {
                     const SLOT: usize = table::Slot::$name as usize;
                     match self.entry(SLOT) {

@@ -4,8 +4,8 @@
 //! peer.
 
 use std::ffi::{CStr, CString};
-use std::ptr;
 use std::sync::Arc;
+use std::{array, ptr};
 
 use cuda_sys_134::{Api, CUfunction_attribute, CUkernel, CUlibrary};
 use once_cell::sync::OnceCell;
@@ -84,7 +84,8 @@ struct Library {
 
 pub(crate) struct Kernels {
     /// By [`Builtin`], as far as this GPU goes.
-    transfers: Option<Library>,
+    builtins: [Option<Entry>; NAMES.len()],
+    _transfers: Option<Library>,
     /// The pull-reductions, once a multicast endpoint has needed them, with their codes.
     pulls: OnceCell<(Vec<u8>, Result<Library>)>,
     /// The dynamic shared memory that a pipeline may be launched with.
@@ -111,23 +112,17 @@ impl Kernels {
             None
         };
         Ok(Self {
-            transfers,
+            builtins: array::from_fn(|i| transfers.as_ref()?.kernels.get(i).copied()),
+            _transfers: transfers,
             pulls: OnceCell::new(),
             shared_limit,
             compute_capability,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, builtin: Builtin) -> Result<Entry> {
-        let kernels = self
-            .transfers
-            .as_ref()
-            .map_or(&[][..], |library| &library.kernels);
-        kernels
-            .get(builtin as usize)
-            .copied()
-            .ok_or_else(|| self.too_old())
+        self.builtins[builtin as usize].ok_or_else(|| self.too_old())
     }
 
     /// Loads the pull-reductions, by code and name. A GPU that cannot run them keeps all the rest.

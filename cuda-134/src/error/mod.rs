@@ -141,6 +141,23 @@ impl From<LoadError> for Error {
     }
 }
 
+/// `?` for the hot path. The compiler takes each `?` to fail half the time, and after a few of them
+/// it inlines nothing more.
+macro_rules! hot_try {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(error) => return $crate::error::rare(error),
+        }
+    };
+}
+pub(crate) use hot_try;
+
+#[cold]
+pub(crate) fn rare<T>(error: Error) -> Result<T> {
+    Err(error)
+}
+
 #[inline]
 pub(crate) fn check_lengths(
     operation: Operation,

@@ -150,7 +150,7 @@ impl BatchBuilder {
     }
 
     fn add(&mut self, request: &Request<'_>) -> Result<()> {
-        if let Some(checked) = request.check(&self.device)? {
+        if let Some(checked) = request.check(&self.device, request.remote.route)? {
             self.transfers.push(checked);
             let near = request.local.map(|local| &local.tracked);
             for tracked in near.into_iter().chain([request.remote.tracked()]) {
@@ -175,7 +175,7 @@ impl BatchBuilder {
         let (mut entries, mut shared_bytes) = (Vec::new(), 0);
         for checked in &self.transfers {
             let share = limits.share(checked.bytes, total, self.max_multiprocessors.is_some());
-            let (mut transfer, shape) = checked.plan(share);
+            let (mut transfer, shape) = checked.plan(checked.cut(), share);
             shared_bytes = shared_bytes.max(shape.shared_bytes);
             for block in 0..shape.blocks {
                 transfer.block = block as u8;

@@ -1,13 +1,11 @@
 //! Checks one transfer, and turns it into a kernel's argument.
 
-use std::sync::atomic::Ordering;
-
 use super::link::{Link, Route};
 use super::plan::{Cut, Limits, Schedule, Shares};
 use super::reduction::private::Encoding;
 use crate::context::{Builtin, Shape};
 use crate::device::Device;
-use crate::error::{Error, ErrorKind, Operation, Result};
+use crate::error::{Error, ErrorKind, Operation, Result, hot_try};
 use crate::memory::{Region, check_disjoint};
 use crate::stream::Stream;
 
@@ -91,20 +89,18 @@ impl Request<'_> {
         }
     }
 
-    /// Checks it for a stream of `device`. There is no result if there is nothing to do.
-    #[inline]
-    pub(super) fn check(&self, device: &Device) -> Result<Option<Checked>> {
-        let (operation, route, far) = (self.operation(), self.remote.route, self.remote.region());
-        self.local
-            .map_or(Ok(()), |local| local.check_reach(operation, device))?;
-        device.check_same(operation, &self.remote.device)?;
+    /// Checks it for a stream of `device`; `route` is its link's. There is no result if there is nothing
+    /// to do.
+    #[inline(always)]
+    pub(super) fn check(&self, device: &Device, route: Route) -> Result<Option<Checked>> {
+        let (operation, far) = (self.operation(), self.remote.region());
+        if let Some(local) = self.local {
+            hot_try!(local.check_reach(operation, device));
+        }
+        hot_try!(device.check_same(operation, &self.remote.device));
         if let Some(far) = far {
-            check_disjoint(
-                operation,
-                self.address,
-                far.address + self.offset,
-                self.bytes,
-            )?;
+            let far = far.address + self.offset;
+            hot_try!(check_disjoint(operation, self.address, far, self.bytes));
         }
         let adds = self.signal.is_some() || matches!(self.action, Action::Reduce(_));
         if adds && !route.has_atomics() {
@@ -136,32 +132,116 @@ impl Request<'_> {
     }
 
     /// Queues it: one driver call, under the stream's lock alone.
-    pub(super) fn launch(&self, stream: &Stream) -> Result<()> {
-        let Some(checked) = self.check(stream.device())? else {
+    #[inline(always)]
+    pub(super) fn launch(self, stream: &Stream) -> Result<()> {
+        // In the caller's code, only the route is unknown.
+        let (Some(local), None) = (self.local, self.signal) else {
+            return self.launch_any(stream);
+        };
+        let plain = match (self.action, self.remote.route) {
+            (Action::Put, Route::Unicast { .. }) => fabric_put,
+            (Action::Put, Route::Multicast { .. }) => multicast_put,
+            (Action::Put, Route::Pointer { .. }) => mapped_put,
+            (Action::Get, Route::Pointer { .. }) => mapped_get,
+            // A get from a multicast endpoint does not compile.
+            (Action::Get, _) => fabric_get,
+            _ => return self.launch_any(stream),
+        };
+        plain(
+            stream,
+            local,
+            self.address,
+            self.remote,
+            self.offset,
+            self.bytes,
+        )
+    }
+
+    fn launch_any(self, stream: &Stream) -> Result<()> {
+        match self.check(stream.device(), self.remote.route)? {
+            Some(checked) => self.enqueue(stream, checked, checked.cut()),
+            None => Ok(()),
+        }
+    }
+
+    /// As [`launch_any`](Self::launch_any), with a copy for ranges that have no head or tail.
+    #[inline(always)]
+    fn launch_by(&self, stream: &Stream, route: Route) -> Result<()> {
+        let Some(checked) = hot_try!(self.check(stream.device(), route)) else {
             return Ok(());
         };
+        match Cut::aligned(checked.source, checked.destination, checked.bytes) {
+            Some(cut) => self.enqueue(stream, checked, cut),
+            None => self.enqueue(stream, checked, checked.cut()),
+        }
+    }
+
+    #[inline(always)]
+    fn enqueue(&self, stream: &Stream, checked: Checked, cut: Cut) -> Result<()> {
         let queue = stream.queue();
-        let kernels = &queue.context.kernels;
-        let (transfer, shape) = checked.plan(Limits::new(
-            queue.max_multiprocessors.load(Ordering::Relaxed),
-            kernels.shared_limit,
-        ));
-        let kernel = match checked.action {
-            Action::Pull(encoding) => kernels.pull(encoding.code)?,
-            _ => kernels.get(checked.kernel())?,
-        };
-        let near = self.local.map(|local| &*local.tracked);
-        queue.enqueue(near.into_iter().chain([&**self.remote.tracked()]), |turn| {
-            if !checked.is_repeatable() {
-                turn.mark_unrepeatable();
-            }
-            // SAFETY: both ranges are in bounds and reachable from this GPU, and the queue keeps
-            // both operands. The partial blocks that a kernel touches are within the endpoint,
-            // whose size is a multiple of 16.
-            unsafe { turn.launch(kernel, shape, &transfer) }
-        })
+        let far = &**self.remote.tracked();
+        let near = self.local.map_or(far, |local| &local.tracked);
+        queue.enqueue(
+            [near, far],
+            #[inline(always)]
+            |turn| {
+                let kernels = &queue.context.kernels;
+                let limits = Limits {
+                    blocks: queue.max_multiprocessors(),
+                    shared_bytes: kernels.shared_limit,
+                };
+                let (transfer, shape) = checked.plan(cut, limits);
+                let kernel = match checked.action {
+                    Action::Pull(encoding) => kernels.pull(encoding.code)?,
+                    _ => hot_try!(kernels.get(checked.kernel(cut))),
+                };
+                if !checked.is_repeatable() {
+                    turn.mark_unrepeatable();
+                }
+                // SAFETY: both ranges are in bounds and reachable from this GPU, and the queue keeps
+                // both operands. The partial blocks that a kernel touches are within the endpoint,
+                // whose size is a multiple of 16.
+                unsafe { turn.launch(kernel, shape, &transfer) }
+            },
+        )
     }
 }
+
+/// A put or a get with no signal on one kind of route, compiled apart so that it pays for nothing that
+/// it lacks. Its operands fit in registers.
+macro_rules! plain {
+    ($name:ident, $action:ident, $route:ident { $($field:ident),* }) => {
+        #[inline(never)]
+        fn $name(
+            stream: &Stream,
+            local: &Region,
+            address: u64,
+            remote: &Link,
+            offset: u64,
+            bytes: usize,
+        ) -> Result<()> {
+            let Route::$route { $($field),* } = remote.route else {
+                unreachable!("the caller has matched the route");
+            };
+            let request = Request {
+                action: Action::$action,
+                local: Some(local),
+                address,
+                remote,
+                offset,
+                bytes,
+                signal: None,
+            };
+            request.launch_by(stream, Route::$route { $($field),* })
+        }
+    };
+}
+
+plain!(fabric_put, Put, Unicast { id });
+plain!(fabric_get, Get, Unicast { id });
+plain!(multicast_put, Put, Multicast { id });
+plain!(mapped_put, Put, Pointer { address, atomics });
+plain!(mapped_get, Get, Pointer { address, atomics });
 
 impl Checked {
     #[inline]
@@ -169,14 +249,13 @@ impl Checked {
         self.signal.is_none() && !matches!(self.action, Action::Reduce(_))
     }
 
-    #[inline]
-    fn cut(&self) -> Cut {
+    #[inline(always)]
+    pub(super) fn cut(&self) -> Cut {
         Cut::new(self.source, self.destination, self.bytes)
     }
 
-    #[inline]
-    pub(super) fn plan(&self, limits: Limits) -> (Transfer, Shape) {
-        let cut = self.cut();
+    #[inline(always)]
+    pub(super) fn plan(&self, cut: Cut, limits: Limits) -> (Transfer, Shape) {
         let schedule = match (self.action, self.route) {
             (Action::Pull(_), _) => Schedule::pull(self.bytes, limits),
             (Action::Reduce(_), Route::Pointer { .. }) => Schedule::threads(self.bytes, limits),
@@ -217,9 +296,9 @@ impl Checked {
         (transfer, schedule.shape)
     }
 
-    #[inline]
-    fn kernel(&self) -> Builtin {
-        match (self.route.id().is_some(), self.action, self.cut().shifted) {
+    #[inline(always)]
+    fn kernel(&self, cut: Cut) -> Builtin {
+        match (self.route.id().is_some(), self.action, cut.shifted) {
             (true, Action::Put, false) => Builtin::Put,
             (true, Action::Put, true) => Builtin::PutShifted,
             (true, Action::Reduce(_), false) => Builtin::Reduce,

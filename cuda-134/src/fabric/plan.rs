@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::context::Shape;
+use crate::stream::MAX_MULTIPROCESSORS;
 
 /// Bulk and fabric operations move whole, aligned blocks of this many bytes.
 const BLOCK: u64 = 16;
@@ -17,8 +18,6 @@ const PULL_WARPS: u32 = 4;
 const PULL_CHUNK: u32 = 8192;
 pub(super) const SIGNAL_UNIT: u32 = 1 << 20;
 
-/// The kernels' argument counts blocks in a byte.
-const MAX_BLOCKS: u32 = u8::MAX as u32;
 /// A transfer of up to this size is one operation of one issuer.
 const MIN_CHUNK: u32 = 4 << 10;
 /// With every issuer of 32 SMs in its submit, this keeps 3 MiB in flight.
@@ -35,9 +34,22 @@ pub(super) struct Cut {
 }
 
 impl Cut {
+    /// What [`new`](Self::new) gives, if both sides are whole blocks.
+    #[inline(always)]
+    pub(super) fn aligned(source: u64, destination: u64, bytes: u64) -> Option<Self> {
+        (source | destination | bytes)
+            .is_multiple_of(BLOCK)
+            .then_some(Self {
+                head: 0,
+                body: bytes,
+                tail: 0,
+                shifted: false,
+            })
+    }
+
     /// A shifted body is loaded as the aligned blocks around its source. The head and the tail grow
     /// until those blocks lie within the range, so nothing outside it is ever read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(source: u64, destination: u64, bytes: u64) -> Self {
         let shift = source.wrapping_sub(destination) % BLOCK;
         let to_boundary = destination.wrapping_neg() % BLOCK;
@@ -61,16 +73,32 @@ impl Cut {
 /// What a GPU and its user allow a transfer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
-    blocks: u32,
-    shared_bytes: u32,
+    /// From 1 to [`MAX_MULTIPROCESSORS`].
+    pub(super) blocks: u32,
+    pub(super) shared_bytes: u32,
 }
 
 impl Limits {
     #[inline]
     pub(super) fn new(multiprocessors: u32, shared_bytes: u32) -> Self {
         Self {
-            blocks: multiprocessors.clamp(1, MAX_BLOCKS),
+            blocks: multiprocessors.clamp(1, MAX_MULTIPROCESSORS),
             shared_bytes,
+        }
+    }
+
+    /// Each issuer has room for two.
+    #[inline(always)]
+    fn largest_chunk(self) -> u32 {
+        #[cold]
+        #[inline(never)]
+        fn within(shared_bytes: u32) -> u32 {
+            (shared_bytes / (2 * MAX_ISSUERS) - STAGE_SLACK) / STAGE_SLACK * STAGE_SLACK
+        }
+        if self.shared_bytes >= 2 * MAX_ISSUERS * (MAX_CHUNK + STAGE_SLACK) {
+            MAX_CHUNK
+        } else {
+            within(self.shared_bytes)
         }
     }
 
@@ -142,24 +170,24 @@ impl Shares {
 }
 
 impl Schedule {
-    #[inline]
+    #[inline(always)]
     pub(super) fn pipeline(cut: Cut, limits: Limits) -> Self {
-        let max_blocks = limits.blocks;
         let (blocks, issuers, chunk, stages) = if cut.body <= MIN_CHUNK.into() {
             (1, u32::from(cut.body != 0), cut.body as u32, 1)
         } else {
-            // Chunks stay small until every issuer has one, and then grow.
-            let room = limits.shared_bytes / (2 * MAX_ISSUERS) - STAGE_SLACK;
-            let largest = room.min(MAX_CHUNK) / STAGE_SLACK * STAGE_SLACK;
-            let share = cut.body.div_ceil(u64::from(max_blocks * MAX_ISSUERS));
-            let chunk = (share.min(largest.into()) as u32)
-                .next_multiple_of(STAGE_SLACK)
-                .max(MIN_CHUNK);
-            let chunks = cut.body.div_ceil(chunk.into());
-            let blocks = chunks.min(max_blocks.into());
-            let issuers = chunks.div_ceil(blocks).min(MAX_ISSUERS.into());
-            let stages = if chunks > blocks * issuers { 2 } else { 1 };
-            (blocks as u32, issuers as u32, chunk, stages)
+            let largest = limits.largest_chunk();
+            let all = limits.blocks * MAX_ISSUERS;
+            if cut.body > (all * largest).into() {
+                (limits.blocks, MAX_ISSUERS, largest, 2)
+            } else {
+                // One round does it. Chunks stay small until every issuer has one, and then grow.
+                // Each `(n - 1) / d + 1` rounds up, in fewer instructions than `div_ceil`.
+                let last = cut.body as u32 - 1;
+                let chunk = ((last / all / STAGE_SLACK + 1) * STAGE_SLACK).max(MIN_CHUNK);
+                let last_chunk = last / chunk;
+                let blocks = limits.blocks.min(last_chunk + 1);
+                (blocks, last_chunk / limits.blocks + 1, chunk, 1)
+            }
         };
         let edges = cut.head != 0 || cut.tail != 0 || cut.body == 0;
         Self {
@@ -238,6 +266,7 @@ mod tests {
                 let (head, tail) = (u64::from(cut.head), u64::from(cut.tail));
                 assert_eq!(head + cut.body + tail, bytes);
                 assert_eq!(cut.body % 16, 0);
+                assert!(Cut::aligned(source, destination, bytes).is_none_or(|same| same == cut));
                 assert!(
                     head < 32 && tail < 32 && destination % 16 + head <= 32,
                     "{cut:?}"

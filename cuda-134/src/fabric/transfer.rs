@@ -1,7 +1,5 @@
 //! Put, get and reduce.
 
-use std::sync::atomic::Ordering;
-
 use bytemuck::Pod;
 
 use super::launch::Request;
@@ -78,9 +76,7 @@ impl Stream {
     /// # Ok::<(), cuda_134::Error>(())
     /// ```
     pub fn set_max_multiprocessors(&self, count: u32) -> Result<()> {
-        let queue = self.queue();
-        let count = check_cap(count)?.min(queue.scope().multiprocessors);
-        queue.max_multiprocessors.store(count, Ordering::Relaxed);
+        self.queue().set_max_multiprocessors(check_cap(count)?);
         Ok(())
     }
 }

@@ -27,6 +27,8 @@ pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The SMs that a transfer may take unless it is set. The rest stay free for compute.
 pub(crate) const DEFAULT_MULTIPROCESSORS: u32 = 32;
+/// The kernels' argument counts a transfer's blocks in a byte.
+pub(crate) const MAX_MULTIPROCESSORS: u32 = u8::MAX as u32;
 
 /// An ordered queue of work on one GPU.
 ///

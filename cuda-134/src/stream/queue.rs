@@ -1,18 +1,18 @@
 //! The driver's stream, with a count of the work queued on it and of the work finished.
 
 use std::ptr;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cuda_sys_134::{Api, CUstream, CallError};
 
 use super::checkpoints::{Checkpoints, is_ready};
 use super::status::{Status, StatusView};
-use super::tracked::Tracked;
-use super::{DEFAULT_DEADLINE, DEFAULT_MULTIPROCESSORS};
+use super::tracked::{List, Tracked};
+use super::{DEFAULT_DEADLINE, DEFAULT_MULTIPROCESSORS, MAX_MULTIPROCESSORS};
 use crate::context::{Builtin, Context, Entry, Owned, Scope, Shape};
 use crate::driver::{Backoff, Opaque, Timeline, lock, try_lock};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, hot_try};
 
 /// It is dropped only when idle: a busy one is parked with the reaper.
 // Aligned so that two streams never write the same cache line.
@@ -31,8 +31,9 @@ pub(crate) struct Queue {
     checked: AtomicU64,
     /// The number of the last operation that was given the status, and so may fail.
     fallible: AtomicU64,
-    /// The SMs that a transfer may take, which the scope has.
-    pub(crate) max_multiprocessors: AtomicU32,
+    /// The SMs that a transfer may take, less one: every value is then a count that can be launched.
+    more_multiprocessors: AtomicU8,
+    list: List,
     checkpoints: Mutex<Checkpoints>,
     stream: Owned<CUstream>,
     pub(super) status: Arc<Status>,
@@ -58,24 +59,40 @@ impl Queue {
         stream: Owned<CUstream>,
         owner: Option<Opaque>,
     ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        let queue = Arc::new(Self {
             order: Mutex::new(()),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             unrepeatable: AtomicU64::new(0),
             checked: AtomicU64::new(0),
             fallible: AtomicU64::new(0),
-            max_multiprocessors: DEFAULT_MULTIPROCESSORS
-                .min(stream.scope().multiprocessors)
-                .into(),
+            more_multiprocessors: AtomicU8::new(0),
+            list: List::next(),
             checkpoints: Mutex::default(),
             stream,
             status: Arc::new(Status::new(&context)?),
             context,
             _owner: owner,
-        }))
+        });
+        queue.set_max_multiprocessors(DEFAULT_MULTIPROCESSORS);
+        Ok(queue)
     }
 
+    /// The SMs that a transfer may take: from 1 to [`MAX_MULTIPROCESSORS`].
+    #[inline]
+    pub(crate) fn max_multiprocessors(&self) -> u32 {
+        u32::from(self.more_multiprocessors.load(Ordering::Relaxed)) + 1
+    }
+
+    pub(crate) fn set_max_multiprocessors(&self, count: u32) {
+        let count = count
+            .min(self.scope().multiprocessors)
+            .clamp(1, MAX_MULTIPROCESSORS);
+        self.more_multiprocessors
+            .store((count - 1) as u8, Ordering::Relaxed);
+    }
+
+    #[inline]
     pub(crate) fn raw(&self) -> CUstream {
         self.stream.raw()
     }
@@ -96,7 +113,7 @@ impl Queue {
     }
 
     /// Queues one operation, and keeps `operands` from being freed before it has finished.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enqueue<'a, R>(
         self: &Arc<Self>,
         operands: impl IntoIterator<Item = &'a Tracked>,
@@ -104,8 +121,9 @@ impl Queue {
     ) -> Result<R> {
         let _order = lock(self.order());
         let number = self.submitted.load(Ordering::Relaxed) + 1;
+        let list = self.list;
         for operand in operands {
-            operand.note(self, number)?;
+            hot_try!(operand.note(self, list, number));
         }
         let outcome = calls(&Turn {
             queue: self,
@@ -297,7 +315,7 @@ impl Turn<'_> {
     ///
     /// The shape and the argument are what `kernel` expects, and the argument names only memory of
     /// this operation's operands.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn launch<A>(&self, kernel: Entry, shape: Shape, argument: &A) -> Result<()> {
         let status = self.status();
         let mut arguments = [
@@ -310,8 +328,8 @@ impl Turn<'_> {
             shared_bytes,
         } = shape;
         // SAFETY: the caller vouches for the launch, and the driver only reads the arguments.
-        self.call_without_context(|cuda, stream| unsafe {
-            cuda.cuLaunchKernel(
+        Ok(unsafe {
+            self.queue.scope().cuda().cuLaunchKernel(
                 kernel.0.0.cast(),
                 blocks,
                 1,
@@ -320,11 +338,11 @@ impl Turn<'_> {
                 1,
                 1,
                 shared_bytes,
-                stream,
+                self.queue.raw(),
                 arguments.as_mut_ptr(),
                 ptr::null_mut(),
             )
-        })
+        }?)
     }
 
     /// Orders later pointer accesses after the fabric operations that came before.

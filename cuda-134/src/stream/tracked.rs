@@ -1,12 +1,14 @@
 //! A resource that notes the streams that use it, and outlives their work.
 
+use std::iter;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::{iter, mem};
+
+use once_cell::race::OnceBox;
 
 use super::queue::Queue;
 use crate::driver::{Driver, Opaque, lock};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Something of the driver's that queued work can use. It must not hold a `Device` or a `Driver`,
 /// since the driver's reaper may come to hold it.
@@ -18,9 +20,24 @@ pub(crate) trait Resource: Send + Sync + 'static {
 /// An exclusion that never ends.
 const REVOKED: usize = 1 << (usize::BITS - 1);
 
+/// A resource has this many lists of uses. Streams take them in turn, so a stream's use is most often
+/// the first of its list, however many others there are.
+const LISTS: usize = 16;
+
+/// Which list a stream's uses are in.
+#[derive(Clone, Copy)]
+pub(super) struct List(usize);
+
+impl List {
+    pub(super) fn next() -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 pub(crate) struct Tracked {
-    /// A list that only grows, so that the hot path walks it without a lock.
-    uses: OnceLock<Box<Use>>,
+    /// Lists that only grow, so that the hot path walks them without a lock.
+    uses: [OnceBox<Use>; LISTS],
     /// How many [`Exclusion`]s live, and [`REVOKED`].
     exclusions: AtomicUsize,
     resource: Option<Box<dyn Resource>>,
@@ -46,6 +63,27 @@ struct Use {
     last: LastNumber,
 }
 
+impl Use {
+    fn and_later(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |entry| entry.next.get().map(Box::as_ref))
+    }
+
+    #[inline]
+    fn is_of(&self, queue: &Arc<Queue>) -> bool {
+        self.key.load(Ordering::Relaxed) == Arc::as_ptr(queue).addr()
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        // In a loop, since the list may be too long to drop by recursion.
+        let mut next = self.next.take();
+        while let Some(mut entry) = next {
+            next = entry.next.take();
+        }
+    }
+}
+
 /// On a cache line of its own: it is written on each use, and other streams read its neighbours.
 #[derive(Default)]
 #[repr(align(128))]
@@ -54,7 +92,7 @@ struct LastNumber(AtomicU64);
 impl Tracked {
     pub(crate) fn new(driver: &Driver, resource: impl Resource) -> Self {
         Self {
-            uses: OnceLock::new(),
+            uses: Default::default(),
             exclusions: AtomicUsize::new(0),
             resource: Some(Box::new(resource)),
             driver: driver.clone(),
@@ -62,18 +100,17 @@ impl Tracked {
     }
 
     /// Notes that operation `number` of `queue` uses this. The caller holds that queue's lock.
-    #[inline]
-    pub(super) fn note(&self, queue: &Arc<Queue>, number: u64) -> Result<()> {
-        let key = Arc::as_ptr(queue).addr();
-        let entry = self
-            .entries()
-            .find(|entry| entry.key.load(Ordering::Relaxed) == key)
-            .unwrap_or_else(|| self.claim(queue));
+    #[inline(always)]
+    pub(super) fn note(&self, queue: &Arc<Queue>, list: List, number: u64) -> Result<()> {
+        let list = &self.uses[list.0 % LISTS];
+        let entry = match list.get() {
+            Some(first) if first.is_of(queue) => first,
+            _ => Self::find_or_claim(list, queue),
+        };
         // After the entry exists: `exclude` then either finds the entry, or is seen here.
         let views = self.exclusions.load(Ordering::Acquire);
         if views != 0 {
-            self.check_open()?;
-            return Err(ErrorKind::Viewed { views }.into());
+            return Err(refusal(views));
         }
         entry.last.0.store(number, Ordering::Relaxed);
         Ok(())
@@ -103,7 +140,7 @@ impl Tracked {
     /// Waits for the work that uses it, including any that an exclusion came too late to refuse.
     pub(crate) fn settle(&self) -> Result<()> {
         self.driver.cuda().check_process()?;
-        // Pairs with the fence in `claim`. For an older entry, the queue's lock does that job.
+        // Pairs with the fence in `find_or_claim`. For an older entry, the queue's lock does that job.
         fence(Ordering::SeqCst);
         self.queues().for_each(|queue| queue.settle());
         self.busy()
@@ -116,10 +153,12 @@ impl Tracked {
     }
 
     #[cold]
-    fn claim(&self, queue: &Arc<Queue>) -> &Use {
-        let mut link = &self.uses;
+    fn find_or_claim<'a>(list: &'a OnceBox<Use>, queue: &Arc<Queue>) -> &'a Use {
+        let mut entry = list.get_or_init(Box::default);
+        if let Some(own) = entry.and_later().find(|entry| entry.is_of(queue)) {
+            return own;
+        }
         loop {
-            let entry = link.get_or_init(Box::default);
             let mut holder = lock(&entry.queue);
             if holder.strong_count() == 0 {
                 // The key changes first, while the old queue's address cannot be reused.
@@ -130,13 +169,15 @@ impl Tracked {
                 fence(Ordering::SeqCst);
                 return entry;
             }
-            link = &entry.next;
+            entry = entry.next.get_or_init(Box::default);
         }
     }
 
-    #[inline]
     fn entries(&self) -> impl Iterator<Item = &Use> {
-        iter::successors(self.uses.get(), |entry| entry.next.get()).map(|entry| &**entry)
+        self.uses
+            .iter()
+            .filter_map(OnceBox::get)
+            .flat_map(Use::and_later)
     }
 
     /// The streams that may not have finished with it, each with the number of its last use.
@@ -175,6 +216,15 @@ impl Tracked {
     }
 }
 
+#[cold]
+fn refusal(exclusions: usize) -> Error {
+    match exclusions & REVOKED {
+        0 => ErrorKind::Viewed { views: exclusions },
+        _ => ErrorKind::Closed,
+    }
+    .into()
+}
+
 impl Drop for Tracked {
     fn drop(&mut self) {
         if let Some(resource) = self.resource.take() {
@@ -184,11 +234,6 @@ impl Drop for Tracked {
                 let until = queue.submitted();
                 self.driver.reaper().park(queue, until, Arc::clone(&shared));
             }
-        }
-        // In a loop, since the list may be too long to drop by recursion.
-        let mut link = mem::take(&mut self.uses);
-        while let Some(entry) = link.into_inner() {
-            link = entry.next;
         }
     }
 }
