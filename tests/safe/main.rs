@@ -3,6 +3,7 @@
 mod bad_input;
 mod batches;
 mod bindings;
+mod caps;
 mod domains;
 mod endpoints;
 mod engine;
