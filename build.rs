@@ -1,4 +1,5 @@
-//! Builds the stand-in driver libraries that `tests/loader.rs` opens.
+//! Builds the stand-in driver libraries that `tests/loader.rs` opens, and the null driver and the C
+//! launch of `benches/host.rs`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,8 +19,11 @@ const LIBRARIES: &[(&str, &str, &[&str])] = &[
     ("unrelated", "unrelated.c", &[]),
 ];
 
+const C_LAUNCH: &str = "benches/host/launch.c";
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tests/c");
+    println!("cargo::rerun-if-changed={C_LAUNCH}");
     let sources = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("tests/c");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let target_os = env::var("CARGO_CFG_TARGET_OS")?;
@@ -29,13 +33,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     println!("cargo::rustc-env=DRIVER_FILE_NAME={file_name}");
 
-    let mut build = cc::Build::new();
-    build.std("c11");
-    if target_os == "linux" {
-        // As in the real driver and the real stub.
-        build.flag("-Wl,-soname,libcuda.so.1");
-    }
-    let compiler = build.try_get_compiler()?;
+    let compiler_for = |soname: &str| {
+        let mut build = cc::Build::new();
+        if target_os == "linux" {
+            build.flag(format!("-Wl,-soname,{soname}"));
+        }
+        build.std("c11").try_get_compiler()
+    };
+    // As in the real driver and the real stub.
+    let compiler = compiler_for("libcuda.so.1")?;
     for (folder, source, definitions) in LIBRARIES {
         let folder = out_dir.join(folder);
         link(
@@ -46,6 +52,18 @@ fn main() -> Result<(), Box<dyn Error>> {
             file_name,
         )?;
     }
+
+    // cudarc asks for this name first, so it gets the null driver if that is loaded already.
+    let (compiler, folder) = (compiler_for("libcuda.so")?, out_dir.join("null"));
+    link(&compiler, &sources.join("null.c"), &[], &folder, file_name)?;
+
+    // Only the benchmark links it.
+    cc::Build::new()
+        .std("c11")
+        .file(C_LAUNCH)
+        .cargo_metadata(false)
+        .try_compile("launch")?;
+    println!("cargo::rustc-link-search=native={}", out_dir.display());
     Ok(())
 }
 

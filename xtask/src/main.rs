@@ -1,6 +1,7 @@
-//! The repository's tasks: `cargo xtask cost`, `generate`, `sim-driver` and `verify`.
+//! The repository's tasks: `cargo xtask build-time`, `cost`, `generate`, `sim-driver` and `verify`.
 
 mod bindings;
+mod build_time;
 mod conda;
 mod cost;
 mod fabric;
@@ -23,6 +24,7 @@ use generated::Generated;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
+  build-time                       time the cold build of a dependent program, beside cudarc's
   cost [host|kernels]              print the hot path's counts; fail on one over its budget
   generate [bindings|header|ptx]   rewrite the generated files, or one kind of them
   sim-driver                       build the simulator as target/sim/libcuda.so.1
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> Result<()> {
     match arguments {
+        ["build-time"] => build_time::run(),
         ["cost", names @ ..] => cost::run(names),
         // The kernels include the header, so it comes before them.
         ["generate"] => ["bindings", "header", "ptx"]

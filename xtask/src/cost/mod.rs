@@ -1,6 +1,7 @@
 //! `cargo xtask cost`: the hot path's counts, each beside its budget. None is a time, so none
 //! depends on the machine's load.
 
+mod host;
 mod kernels;
 
 use std::fmt;
@@ -11,6 +12,7 @@ type Measure = fn() -> Result<Vec<Row>>;
 
 #[rustfmt::skip]
 const GROUPS: &[(&str, Measure)] = &[
+    ("host", host::measure),
     ("kernels", kernels::measure),
 ];
 

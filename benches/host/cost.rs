@@ -1,0 +1,106 @@
+//! What `cargo xtask cost host` measures, on the null driver. `xtask/src/cost/host.rs` reads the output.
+
+mod rig;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, thread};
+
+use rig::{NullDriver, Result, Rig, SEVERAL, TRANSFERS, WAITS};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work. The trait's other methods come through `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn main() -> Result<()> {
+    // SAFETY: this is the only thread.
+    let null = unsafe { NullDriver::load() }?;
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["counts"] => counts(&null, &TRANSFERS),
+        ["waits"] => counts(&null, &WAITS),
+        ["puts", bytes, times] => puts(&null, bytes.parse()?, times.parse()?),
+        ["threads", streams @ ("1" | "2")] => threads(&null, streams.parse()?),
+        _ => Err("usage: host_cost counts | waits | puts BYTES TIMES | threads 1|2".into()),
+    }
+}
+
+/// Prints the mean driver calls and heap allocations of each operation, and its name.
+fn counts(null: &NullDriver, operations: &[(&str, rig::Operation)]) -> Result<()> {
+    const TIMES: u32 = 1000;
+    let rig = Rig::new(&null.driver, SEVERAL, 4096)?;
+    for (name, operation) in operations {
+        let before = [(null.calls)(), ALLOCATIONS.get()];
+        (0..TIMES).try_for_each(|_| operation(&rig, rig.stream()))?;
+        let after = [(null.calls)(), ALLOCATIONS.get()];
+        let [calls, allocations] = [0, 1].map(|i| (after[i] - before[i]) as f64 / f64::from(TIMES));
+        println!("{calls} {allocations} {name}");
+    }
+    Ok(())
+}
+
+fn puts(null: &NullDriver, bytes: usize, times: u32) -> Result<()> {
+    let rig = Rig::new(&null.driver, SEVERAL, bytes)?;
+    let operands = (rig.stream(), &rig.data, &rig.peer);
+    for _ in 0..times {
+        // So that no check is lifted out of the loop.
+        let (stream, data, peer) = *black_box(&operands);
+        stream.put(data, peer)?;
+    }
+    Ok(())
+}
+
+/// Two threads take turns at every transfer, with one buffer and one peer. Each writes to a mark
+/// before and after its turn, and this prints the mark's address.
+fn threads(null: &NullDriver, streams: usize) -> Result<()> {
+    static MARK: AtomicBool = AtomicBool::new(false);
+    let rig = Rig::new(&null.driver, SEVERAL, 4096)?;
+    // Both live to the end, so that the second does not inherit the first's stack.
+    let (first_done, both_done) = (Barrier::new(2), Barrier::new(2));
+    let turn = |half: usize| {
+        let stream = &rig.streams[SEVERAL - 1 - half % streams];
+        MARK.store(true, Ordering::SeqCst);
+        let outcome = rig.put_half(stream, half, 2).and_then(|()| {
+            TRANSFERS
+                .iter()
+                .try_for_each(|(_, transfer)| transfer(&rig, stream))
+        });
+        MARK.store(false, Ordering::SeqCst);
+        if half == 0 {
+            first_done.wait();
+        }
+        both_done.wait();
+        outcome
+    };
+    println!("{:x}", (&raw const MARK).addr());
+    thread::scope(|scope| {
+        let first = scope.spawn(|| turn(0));
+        first_done.wait();
+        let second = scope.spawn(|| turn(1));
+        [first, second]
+            .into_iter()
+            .try_for_each(|thread| Ok(thread.join().expect("no panic")?))
+    })
+}
