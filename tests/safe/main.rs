@@ -4,6 +4,7 @@ mod bad_input;
 mod batches;
 mod bindings;
 mod caps;
+mod crowds;
 mod domains;
 mod endpoints;
 mod engine;
