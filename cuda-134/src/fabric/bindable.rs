@@ -113,7 +113,7 @@ impl<T: Pod> Deref for Bindable<T> {
     }
 }
 
-impl<T: Pod> sealed::Sealed for Bindable<T> {}
+impl<T: Pod> sealed::Sealed<T> for Bindable<T> {}
 
 impl<T: Pod> Local<T> for Bindable<T> {
     #[inline]

@@ -52,7 +52,7 @@ pub(crate) use limits::require_multicast;
 pub(crate) use link::Link;
 pub use multicast::{Multicast, MulticastBuilder, MulticastSlice, Replicated};
 pub(crate) use owner::Owner;
-pub(crate) use peer::{Far, Reach};
+pub(crate) use peer::{Far, HasReplicas, Reach};
 pub use peer::{Peer, PeerSlice, Remote, Target, Transport};
 pub use reduction::{BitAnd, BitOr, BitXor, Max, Min, PullReduction, Reduction, Sum};
 pub use signal::{LocalSignal, Signal};

@@ -11,7 +11,7 @@ use super::group::{Group, Replica, Terms, check_members};
 use super::launch::Request;
 use super::layout::DEFAULT_SIGNALS;
 use super::limits::require_multicast;
-use super::peer::{Far, PeerSlice, Reach, Target};
+use super::peer::{Far, HasReplicas, PeerSlice, Reach, Target};
 use super::reduction::PullReduction;
 use super::signal::{LocalSignal, Signal};
 use crate::device::{CliqueKind, Device};
@@ -59,7 +59,7 @@ pub struct MulticastSlice<'a, T: Pod>(PeerSlice<'a, T>);
 /// The source of a pull-reduction: a [`Multicast`], a [`MulticastSlice`], a
 /// [`MulticastWindow`](crate::MulticastWindow), or a reference to one. The trait is sealed.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a multicast endpoint that holds `{T}`")]
-pub trait Replicated<T: Pod>: Target<T> {}
+pub trait Replicated<T: Pod>: Target<T> + HasReplicas {}
 
 impl<T: Pod, R: Replicated<T> + ?Sized> Replicated<T> for &R {}
 
@@ -221,7 +221,9 @@ impl<T: Pod> Reach<T> for MulticastSlice<'_, T> {
 impl<T: Pod> Target<T> for Multicast<T> {}
 impl<T: Pod> Target<T> for MulticastSlice<'_, T> {}
 impl<T: Pod> Replicated<T> for Multicast<T> {}
+impl<T: Pod> HasReplicas for Multicast<T> {}
 impl<T: Pod> Replicated<T> for MulticastSlice<'_, T> {}
+impl<T: Pod> HasReplicas for MulticastSlice<'_, T> {}
 
 impl Stream {
     /// Queues combining each element of `source` over all replicas, into `destination`.

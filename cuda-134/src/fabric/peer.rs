@@ -11,7 +11,8 @@ use super::signal::Signal;
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::Span;
-pub(crate) use private::{Far, Reach};
+use private::Unicast;
+pub(crate) use private::{Far, HasReplicas, Reach};
 
 /// How a connection moves data. The same calls work over both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +43,15 @@ mod private {
     pub trait Reach<T: Pod> {
         fn far(&self) -> Far<'_, T>;
     }
+
+    /// Keeps `Remote` closed. Without it, a crate could implement `Remote<Its>` for `Multicast<Its>`.
+    pub trait Unicast {}
+
+    /// Likewise for `Replicated`.
+    pub trait HasReplicas {}
+
+    impl<U: Unicast + ?Sized> Unicast for &U {}
+    impl<R: HasReplicas + ?Sized> HasReplicas for &R {}
 }
 
 /// The destination of a put or a reduction: a [`Remote`] or a [`Replicated`](crate::Replicated)
@@ -57,7 +67,7 @@ pub trait Target<T: Pod>: Reach<T> {}
     message = "`{Self}` is not a connection to a unicast endpoint that holds `{T}`",
     note = "pass a `Peer<{T}>` or a slice of one; a multicast endpoint has `pull_reduce` instead"
 )]
-pub trait Remote<T: Pod>: Target<T> {}
+pub trait Remote<T: Pod>: Target<T> + Unicast {}
 
 impl<T: Pod, R: Reach<T> + ?Sized> Reach<T> for &R {
     #[inline]
@@ -159,6 +169,7 @@ impl<T: Pod> Reach<T> for Peer<T> {
 
 impl<T: Pod> Target<T> for Peer<T> {}
 impl<T: Pod> Remote<T> for Peer<T> {}
+impl<T: Pod> Unicast for Peer<T> {}
 
 impl<T: Pod> fmt::Debug for Peer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -244,6 +255,7 @@ impl<T: Pod> Reach<T> for PeerSlice<'_, T> {
 
 impl<T: Pod> Target<T> for PeerSlice<'_, T> {}
 impl<T: Pod> Remote<T> for PeerSlice<'_, T> {}
+impl<T: Pod> Unicast for PeerSlice<'_, T> {}
 
 impl<T: Pod> fmt::Debug for PeerSlice<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -115,7 +115,7 @@ impl<T: Pod> Deref for Striped<T> {
     }
 }
 
-impl<T: Pod> sealed::Sealed for Striped<T> {}
+impl<T: Pod> sealed::Sealed<T> for Striped<T> {}
 
 impl<T: Pod> Local<T> for Striped<T> {
     #[inline]

@@ -106,7 +106,7 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 }
 
-impl<T: Pod> sealed::Sealed for DeviceBuffer<T> {}
+impl<T: Pod> sealed::Sealed<T> for DeviceBuffer<T> {}
 
 impl<T: Pod> Local<T> for DeviceBuffer<T> {
     #[inline]

@@ -197,7 +197,7 @@ macro_rules! host_buffer {
             }
         }
 
-        impl<T: Pod> sealed::Sealed for $name<T> {}
+        impl<T: Pod> sealed::Sealed<T> for $name<T> {}
 
         impl<T: Pod> Local<T> for $name<T> {
             #[inline]

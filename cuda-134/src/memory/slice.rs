@@ -11,10 +11,10 @@ use crate::device::Device;
 use crate::error::Result;
 
 pub(crate) mod sealed {
-    /// Keeps the operand traits closed.
-    pub trait Sealed {}
+    /// Keeps `Local` closed. Without `T`, a crate could implement `Local<Its>` for a buffer of ours.
+    pub trait Sealed<T> {}
 
-    impl<S: Sealed + ?Sized> Sealed for &S {}
+    impl<T, S: Sealed<T> + ?Sized> Sealed<T> for &S {}
 }
 
 /// Memory that a stream reaches by pointer: a buffer of any kind, a [`DeviceSlice`], or a reference
@@ -23,7 +23,7 @@ pub(crate) mod sealed {
     message = "`{Self}` is not device memory that holds `{T}`",
     note = "pass a `DeviceBuffer<{T}>`, a `DeviceSlice<{T}>` or an endpoint's `local()`"
 )]
-pub trait Local<T: Pod>: sealed::Sealed {
+pub trait Local<T: Pod>: sealed::Sealed<T> {
     /// All of it.
     fn as_slice(&self) -> DeviceSlice<'_, T>;
 }
@@ -114,7 +114,7 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
     }
 }
 
-impl<T: Pod> sealed::Sealed for DeviceSlice<'_, T> {}
+impl<T: Pod> sealed::Sealed<T> for DeviceSlice<'_, T> {}
 
 impl<T: Pod> Local<T> for DeviceSlice<'_, T> {
     #[inline]

@@ -16,7 +16,7 @@ use crate::device::{CliqueKind, Device, Membership};
 use crate::driver::{Opaque, lock};
 use crate::error::Result;
 use crate::fabric::{
-    Far, Group, Multicast, Reach, Replica, Replicated, Target, Terms, check_members,
+    Far, Group, HasReplicas, Multicast, Reach, Replica, Replicated, Target, Terms, check_members,
     require_multicast,
 };
 use crate::module::{Argument, Lower, Lowered};
@@ -188,6 +188,7 @@ impl<T: Pod> Reach<T> for MulticastWindow<T> {
 
 impl<T: Pod> Target<T> for MulticastWindow<T> {}
 impl<T: Pod> Replicated<T> for MulticastWindow<T> {}
+impl<T: Pod> HasReplicas for MulticastWindow<T> {}
 impl<T: Pod> Argument for MulticastWindow<T> {}
 
 impl<T: Pod> Lower for MulticastWindow<T> {
