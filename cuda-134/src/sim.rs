@@ -34,11 +34,11 @@ impl Driver {
 
     /// The driver of a new process on `simulator`, which the caller keeps to inspect or disturb.
     pub fn on_simulator(simulator: &Simulator) -> Result<Self> {
-        Self::of_process(Arc::new(simulator.process()?))
+        Self::on_process(Arc::new(simulator.process()?))
     }
 
     /// The driver of `process`, whose entry points the caller can also give to other code.
-    pub fn of_process(process: Arc<Process>) -> Result<Self> {
+    pub fn on_process(process: Arc<Process>) -> Result<Self> {
         // SAFETY: the simulator implements the driver's ABI, and its entry points are valid while
         // `process` lives, which the driver sees to.
         let api = unsafe { Api::from_get_proc_address(process.get_proc_address()) }?;

@@ -56,11 +56,6 @@ impl Simulator {
         });
     }
 
-    /// The same as [`fail_transfer(0)`](Self::fail_transfer).
-    pub fn fail_next_transfer(&self) {
-        self.fail_transfer(0);
-    }
-
     /// From now on a GPU's work hardly moves while another GPU's can, so a program that does not
     /// wait for it reads stale data.
     ///

@@ -41,7 +41,7 @@ mod simulator;
 pub use error::Error;
 pub use faults::Pause;
 pub use machine::{Machine, MemoryMode};
-pub use model::{log::Violation, pages::PageLocation};
-#[doc(hidden)]
-pub use ptx::Counters;
+pub use model::log::Violation;
 pub use simulator::{Process, Simulator};
+#[doc(hidden)]
+pub use {model::pages::PageLocation, ptx::Counters};

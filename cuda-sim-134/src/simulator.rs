@@ -111,6 +111,7 @@ impl Simulator {
     /// For a program that cannot ask for [`violations`](Self::violations). From now on each goes to
     /// standard error when it happens, with the seed, and the next synchronize of a stream, an event
     /// or a context fails: with `CUDA_ERROR_LAUNCH_FAILED`, unless it fails anyway.
+    #[doc(hidden)]
     pub fn announce_violations(&self) {
         self.with_world(|world| world.model.log.announce(world.model.machine.seed));
     }
@@ -138,6 +139,7 @@ impl Simulator {
     }
 
     /// The SM ids of each live green context, in order of creation. Each GPU's ids start at 0.
+    #[doc(hidden)]
     pub fn green_context_sms(&self) -> Vec<Vec<u32>> {
         self.with_world(|world| {
             let greens = world.model.greens.values();
@@ -148,12 +150,14 @@ impl Simulator {
     }
 
     /// How many resource descriptors have been generated. No call destroys one.
+    #[doc(hidden)]
     pub fn descriptors(&self) -> u64 {
         self.with_world(|world| world.model.descriptors_generated)
     }
 
     /// Where the page of managed or system memory that holds `address` is now. A page with
     /// several copies is on the lowest GPU that has one, and any other address is nowhere.
+    #[doc(hidden)]
     pub fn page_location(&self, address: usize) -> PageLocation {
         self.with_world(|world| world.model.page_location(address as u64))
     }
@@ -161,6 +165,7 @@ impl Simulator {
     /// Whether the CPU's writes can be told from its reads, which takes Linux 6.7's `userfaultfd`.
     /// If not, system memory stays on a GPU when the CPU writes it, and the CPU's read of
     /// read-mostly managed memory counts as a write.
+    #[doc(hidden)]
     pub fn tracks_cpu_writes(&self) -> bool {
         self.with_world(|world| world.model.pages.tracks_cpu_writes())
     }

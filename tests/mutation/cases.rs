@@ -31,7 +31,7 @@ impl Case {
         let process = Arc::new(simulator.process().unwrap());
         let outcome = (self.program)(
             &simulator,
-            Driver::of_process(Arc::clone(&process)).unwrap(),
+            Driver::on_process(Arc::clone(&process)).unwrap(),
         );
         // After a fault the safe layer leaks what was in use, and with it the process.
         // SAFETY: all that the program made is dropped or leaked.

@@ -191,7 +191,7 @@ proptest! {
             let mut pause = Some(simulator.pause());
             domains[1].stream().fill(&near, 2.0)?;
             let filled = domains[1].stream().record()?;
-            stream.wait(&filled)?;
+            stream.wait_event(&filled)?;
             // SAFETY: the types are the kernel's, and both have four elements.
             unsafe { stream.launch(&affine, LaunchConfig::new(1, 4), (&striped, &near, Value([3.0_f32, 1.0]), 4_usize)) }?;
             stream.prefetch(&managed, &device)?;

@@ -19,7 +19,7 @@ fn a_link_error_is_reported_once_with_its_operation() {
             let peer = Endpoint::new(&b, start + len)?.connect(&a)?;
             let far = peer.slice(start..)?;
             for expected in [Operation::Put, Operation::Get, Operation::Reduce] {
-                simulator.fail_next_transfer();
+                simulator.fail_transfer(0);
                 match expected {
                     Operation::Put => stream.put(&data, far)?,
                     Operation::Get => stream.get(far, &data)?,
@@ -64,7 +64,7 @@ fn transfers_behind_a_failure_do_nothing_until_it_is_reported() {
             ])
         };
 
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         stream.put(&ones, &victim)?;
         transfers()?;
         let mut untouched = [5; 99];
@@ -87,10 +87,10 @@ fn a_failure_reaches_whoever_waits_for_its_stream() {
         let (issuer, relay, owner) = (a.stream()?, a.stream()?, b.stream()?);
         let (endpoint, onward) = (Endpoint::<u8>::new(&b, 16)?, Endpoint::<u8>::new(&a, 16)?);
         let (peer, back, data) = (endpoint.connect(&a)?, onward.connect(&b)?, a.alloc(16)?);
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         issuer.put(&data, &peer)?;
         let event = issuer.record()?;
-        relay.wait(&event)?;
+        relay.wait_event(&event)?;
         owner.wait_for(&relay)?;
         owner.put_signal(endpoint.local(), &back, back.signal(0)?)?;
 
@@ -128,7 +128,7 @@ fn a_new_stream_does_not_inherit_an_unreported_failure() {
     rig::pair(rubin(), |simulator, a, b| {
         let peer = Endpoint::<u8>::new(&b, 16)?.connect(&a)?;
         let data = a.alloc(16)?;
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         let failed = a.stream()?;
         failed.put(&data, &peer)?;
         assert_says(data.close(), &["has failed"]);
@@ -237,12 +237,12 @@ fn a_failed_put_is_not_retryable_beside_a_reduction() {
             Endpoint::new(&a, 4)?.connect(&a)?,
             Endpoint::new(&b, 4)?.connect(&a)?,
         );
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         stream.reduce(Sum, &data, &own)?;
         stream.put(&data, &far)?;
         assert!(!stream.synchronize().unwrap_err().is_retryable());
 
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         stream.put(&data, &far)?;
         assert!(stream.synchronize().unwrap_err().is_retryable());
         Ok(())
@@ -254,7 +254,7 @@ fn a_wait_with_a_failure_pending_still_waits_for_the_running_work() {
     rig::pair(rubin(), |simulator, a, b| {
         let (stream, data) = (a.stream()?, a.alloc::<u64>(1 << 20)?);
         let peer = Endpoint::new(&b, 2)?.connect(&a)?;
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         stream.put(data.slice(..2)?, &peer)?;
         stream.record()?.synchronize().unwrap_err();
         stream.fill(&data, 1)?;
@@ -272,7 +272,7 @@ fn an_event_that_was_shown_good_is_not_spoiled_by_a_later_failure() {
         stream.put(&data, &peer)?;
         let good = stream.record()?;
         stream.synchronize()?;
-        simulator.fail_next_transfer();
+        simulator.fail_transfer(0);
         stream.put(&data, &peer)?;
         let bad = stream.record()?;
         assert_says(stream.synchronize(), &["put from GPU 0"]);
@@ -280,7 +280,7 @@ fn an_event_that_was_shown_good_is_not_spoiled_by_a_later_failure() {
 
         good.synchronize()?;
         assert_says(bad.synchronize(), &["has failed"]);
-        other.wait(&good)?;
+        other.wait_event(&good)?;
         other.synchronize()
     });
 }

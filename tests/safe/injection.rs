@@ -33,12 +33,12 @@ fn rubin_reports_a_link_error_and_blackwell_loses_the_data_silently() {
     let (values, mut losses) = ([7; 64], 0);
     for seed in 0..8 {
         rig::pair(Machine::rubin().seed(seed), |simulator, a, b| {
-            simulator.fail_next_transfer();
+            simulator.fail_transfer(0);
             assert_says(send(&values, &a, &b), &["put from GPU 0"]);
             Ok(())
         });
         rig::pair(Machine::gb200().seed(seed), |simulator, a, b| {
-            simulator.fail_next_transfer();
+            simulator.fail_transfer(0);
             losses += usize::from(send(&values, &a, &b)? != values);
             assert_eq!(send(&values, &a, &b)?, values);
             Ok(())
@@ -146,7 +146,7 @@ fn a_dead_peer_never_signals_and_a_put_to_it_faults() -> Result<()> {
     let process = Arc::new(simulator.process()?);
     let (a, b) = (
         Driver::on_simulator(&simulator)?.device(0)?,
-        Driver::of_process(Arc::clone(&process))?.device(1)?,
+        Driver::on_process(Arc::clone(&process))?.device(1)?,
     );
     let (ours, theirs) = (Endpoint::<u32>::new(&a, 4)?, Endpoint::<u32>::new(&b, 4)?);
     // SAFETY: the test breaks the promise that both endpoints stay, which the simulator catches.

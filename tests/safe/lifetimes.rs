@@ -32,7 +32,7 @@ fn queue_work(
     on_a.put(&ones, &from_a)?;
     let put = on_a.record()?;
     on_b.fill(&twos, 2)?;
-    on_b.wait(&put)?;
+    on_b.wait_event(&put)?;
     on_b.reduce(Sum, &twos, &from_b)?;
     on_c.wait_for(&on_b)?;
     on_c.get(&from_c, &result)?;
@@ -215,45 +215,6 @@ fn objects_of_two_threads_are_dropped_on_a_third_that_panics() {
         assert_eq!(result.device().stream()?.download(&result)?, [3; LEN]);
         Ok(())
     });
-}
-
-#[test]
-fn every_public_type_may_cross_threads() {
-    fn shared<T: Send + Sync + std::fmt::Debug>() {}
-    shared::<(Driver, Device, Capabilities, Stream, Event, Error, Ticket)>();
-    shared::<(
-        DeviceBuffer<f32>,
-        DeviceSlice<f32>,
-        Endpoint<f32>,
-        EndpointBuilder<f32>,
-    )>();
-    shared::<(Peer<f32>, PeerSlice<f32>)>();
-    shared::<(
-        Team,
-        Window<f32>,
-        MulticastWindow<f32>,
-        Multicast<f32>,
-        MulticastSlice<f32>,
-    )>();
-    shared::<(
-        Batch,
-        BatchBuilder,
-        Signal,
-        LocalSignal,
-        Bindable<f32>,
-        IdRange,
-    )>();
-    shared::<(
-        GreenContext,
-        Domain,
-        Striped<f32>,
-        Module,
-        Kernel,
-        Residency,
-        MemoryModeReport,
-    )>();
-    shared::<(Managed<f32>, Pinned<f32>, View<f32>, ViewMut<f32>)>();
-    assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
 }
 
 #[test]

@@ -23,7 +23,7 @@ struct Other {
 fn beside_another_library(test: impl FnOnce(&Simulator, &Driver, &Other) -> Result<()>) {
     let simulator = Simulator::new(&gb200()).unwrap();
     let process = Arc::new(simulator.process().unwrap());
-    let driver = Driver::of_process(Arc::clone(&process)).unwrap();
+    let driver = Driver::on_process(Arc::clone(&process)).unwrap();
     // SAFETY: the process outlives the table, the pointers are to live locals, and each object is
     // destroyed once, after the driver has gone with all its work.
     unsafe {

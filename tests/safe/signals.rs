@@ -113,7 +113,7 @@ fn a_failed_put_raises_no_signal_and_is_not_retryable() {
         |simulator, a, b| {
             let (inbox, stream) = (Endpoint::<u8>::new(&b, 100_001)?, a.stream()?);
             let peer = inbox.connect(&a)?;
-            simulator.fail_next_transfer();
+            simulator.fail_transfer(0);
             stream.put_signal(a.alloc(100_001)?, &peer, peer.signal(0)?)?;
             assert!(!stream.synchronize().unwrap_err().is_retryable());
             assert_eq!(b.stream()?.signal_count(inbox.signal(0)?)?, 0);

@@ -80,7 +80,7 @@ fn ids_are_one_range_by_rank_and_gpus_are_known_by_uuid() {
             let expected = (rank != team.rank()).then_some(base + rank as u32);
             assert_eq!(window.peer(rank)?.id(), expected);
             assert_eq!(
-                team.gpu(rank)?,
+                team.device_uuid(rank)?,
                 team.device().driver().device(3 - rank)?.uuid()
             );
         }

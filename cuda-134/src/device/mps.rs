@@ -46,7 +46,7 @@ impl Device {
 /// client.apply(&mut worker)?;
 /// # Ok::<(), cuda_134::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct MpsClient {
     root: PathBuf,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why [`Driver::load`](crate::Driver::load) failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LoadFailure {
     /// No driver library could be opened.
@@ -19,7 +19,7 @@ pub enum LoadFailure {
 }
 
 /// How the Multi-Process Service failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum MpsFault {
     /// Error 805.
@@ -59,7 +59,7 @@ impl MpsFault {
 }
 
 /// What is wrong with a [`Ticket`](crate::Ticket).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum TicketFault {
     /// It is cut short, or has bytes after its end.
@@ -111,7 +111,7 @@ pub enum TicketFault {
 }
 
 /// The call that an error is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operation {
     /// A copy from the host.

@@ -77,7 +77,7 @@ pub enum ErrorKind {
     /// A raw stream or raw memory cannot be borrowed or lent.
     #[error("the raw handle cannot be used: {problem}")]
     #[non_exhaustive]
-    Foreign {
+    RawHandle {
         /// Why not.
         problem: String,
     },
@@ -398,7 +398,7 @@ pub enum ErrorKind {
 
     /// A transfer was to raise a signal of another connection than its destination's.
     #[error("the signal is not of the destination's connection; queue a separate `signal` instead")]
-    ForeignSignal,
+    WrongSignal,
 
     /// The fabric has no room for another multicast endpoint. Unicast still works.
     #[error(
@@ -471,7 +471,7 @@ pub enum ErrorKind {
         /// The stream's deadline.
         deadline: Duration,
         /// Whether all of the stream's work since the last wait is harmless to repeat.
-        repeatable: bool,
+        retryable: bool,
     },
 
     /// One's own kernel asked the device header for something that it refused.
@@ -488,7 +488,7 @@ pub enum ErrorKind {
     #[error(
         "the fabric failed a {operation} from GPU {device} (report {report:#04x}), and the \
          stream's later transfers were skipped; {}",
-        if *repeatable { "queue its work since the last wait again" }
+        if *retryable { "queue its work since the last wait again" }
         else { "some of its work since the last wait may have been applied, so rebuild the results" }
     )]
     #[non_exhaustive]
@@ -500,7 +500,7 @@ pub enum ErrorKind {
         /// The fabric's report. NVIDIA defines no values for it, and it may be 0.
         report: u8,
         /// Whether all of the stream's work since the last wait is harmless to repeat.
-        repeatable: bool,
+        retryable: bool,
     },
 
     /// An event or a buffer that the host waited for belongs to a stream that has failed.

@@ -62,10 +62,9 @@ impl Error {
             ErrorKind::Driver { code, .. } => code.is_retryable(),
             ErrorKind::NotReady { .. } => true,
             ErrorKind::Mps { fault, .. } => fault == MpsFault::ServerNotReady,
-            ErrorKind::Transfer { repeatable, .. } | ErrorKind::Timeout { repeatable, .. } => {
-                repeatable
-            }
-            ErrorKind::Rank { retryable, .. } => retryable,
+            ErrorKind::Transfer { retryable, .. }
+            | ErrorKind::Timeout { retryable, .. }
+            | ErrorKind::Rank { retryable, .. } => retryable,
             _ => false,
         }
     }

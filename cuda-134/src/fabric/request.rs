@@ -78,7 +78,7 @@ impl<'a> Request<'a> {
     #[inline]
     pub(super) fn then(mut self, signal: Signal<'a>) -> Result<Self> {
         if signal.link.route != self.remote.route || signal.link.device != self.remote.device {
-            return Err(ErrorKind::ForeignSignal.into());
+            return Err(ErrorKind::WrongSignal.into());
         }
         self.signal = Some(signal.offset);
         Ok(self)

@@ -84,6 +84,11 @@ impl Domain {
         self.index
     }
 
+    /// The GPU that it is part of.
+    pub fn device(&self) -> &Device {
+        self.context().device()
+    }
+
     /// Its SMs, from which more streams can be made.
     pub fn context(&self) -> &GreenContext {
         &self.context

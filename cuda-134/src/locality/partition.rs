@@ -6,7 +6,7 @@ use std::fmt;
 ///
 /// On a 13.0 driver only [`sms`](Self::sms) and [`leftover`](Self::leftover) work, and counts are
 /// rounded up to the GPU's alignment. Domains need 13.4, and the other options 13.1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 #[doc(alias = "CU_DEV_SM_RESOURCE_GROUP_PARAMS")]
 pub struct Partition {
@@ -17,7 +17,7 @@ pub struct Partition {
     pub(super) workqueues: Option<Workqueues>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Size {
     Exactly(u32),
     /// All that meet the constraints and that earlier parts have left.
@@ -26,7 +26,7 @@ pub(super) enum Size {
 }
 
 /// How a green context's streams share the GPU's hardware queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUdevWorkqueueConfigResource")]
 pub enum Workqueues {

@@ -25,7 +25,7 @@ impl Resource for Borrowed {
 }
 
 fn refused(problem: String) -> Error {
-    ErrorKind::Foreign { problem }.into()
+    ErrorKind::RawHandle { problem }.into()
 }
 
 impl Device {

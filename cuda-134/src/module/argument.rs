@@ -29,12 +29,12 @@ pub trait Argument: Lower {}
 pub trait Arguments: private::LowerAll {}
 
 /// Passes a plain struct to a kernel by value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Value<T: Pod>(pub T);
 
 /// Passes the status and the deadline of the stream that runs the kernel, which the operations of the
 /// device header need.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StreamStatus;
 
 impl Argument for StreamStatus {}

@@ -7,7 +7,7 @@ use crate::error::{ErrorKind, Operation, Result};
 use crate::stream::Stream;
 
 /// The size of a grid or a block: from a `u32`, or from an array of two or three.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim3([u32; 3]);
 
 impl From<u32> for Dim3 {
@@ -29,7 +29,7 @@ impl From<[u32; 3]> for Dim3 {
 }
 
 /// The grid, the block and the dynamic shared memory of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct LaunchConfig {
     grid: [u32; 3],

@@ -9,7 +9,7 @@ use crate::error::{ErrorKind, Operation, Result};
 use crate::stream::{Queue, Stream};
 
 /// A hint on how unified memory will be used, for [`Driver::advise`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUmem_advise")]
 pub enum Advice {

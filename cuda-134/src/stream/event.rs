@@ -91,7 +91,7 @@ impl Stream {
     /// If the event's stream has failed, this one fails too, so stale data is never passed on. Where
     /// that stream had transfers or signal waits under way, it takes a one-thread kernel.
     #[doc(alias = "cuStreamWaitEvent")]
-    pub fn wait(&self, event: &Event) -> Result<()> {
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.device.check_driver(Operation::Wait, &event.device)?;
         let doubt = event
             .doubt()
@@ -120,7 +120,7 @@ impl Stream {
         let spare = lock(&other.spare_event).take();
         let event =
             spare.map_or_else(|| other.record(), |spare| other.record_into(spare, false))?;
-        self.wait(&event)?;
+        self.wait_event(&event)?;
         // A wait is for the event as it was then, so it can be recorded again at once. Another
         // thread's spare is destroyed outside the lock.
         let _surplus = lock(&other.spare_event).replace(event.event);

@@ -77,7 +77,7 @@ impl Status {
 
     /// Follows a wait for the operations up to `number`. Once it has reported a failure, newly queued
     /// kernels run again.
-    pub(super) fn report(&self, number: u64, repeatable: bool) -> Result<()> {
+    pub(super) fn report(&self, number: u64, retryable: bool) -> Result<()> {
         let mut good = lock(&self.good);
         let StatusView {
             epoch, deadline, ..
@@ -95,7 +95,7 @@ impl Status {
             operation,
             device,
             report,
-            repeatable,
+            retryable,
         };
         let refused = |problem| ErrorKind::Refused { device, problem };
         // The numbers are those of `detail::Failure`.
@@ -108,7 +108,7 @@ impl Status {
             6 => ErrorKind::Timeout {
                 device,
                 deadline: Duration::from_nanos(deadline),
-                repeatable,
+                retryable,
             },
             7 => refused(
                 "used a range, a rank or a signal that is out of bounds, or reduced floats in \

@@ -9,7 +9,8 @@ use crate::driver::lock;
 /// A way for ranks to exchange a few bytes, which a [`Team`](crate::Team) uses to set up and tear
 /// down. No data and no signal goes through it.
 ///
-/// [`Threads`] is one, and the `cuda-134-mpi` crate has another.
+/// [`Threads`] is one, and the `cuda-134-mpi` crate has another. A `Box<dyn Bootstrap>` chooses
+/// between them at run time.
 ///
 /// # Safety
 ///
@@ -26,9 +27,24 @@ pub unsafe trait Bootstrap: Send + 'static {
     /// Fills `all` with every rank's `mine`, in rank order. All ranks give the same length, and `all`
     /// has `size` times that.
     ///
-    /// It returns by `deadline`, if need be with [`io::ErrorKind::TimedOut`]. After any error it is
+    /// It returns within `deadline`, if need be with [`io::ErrorKind::TimedOut`]. After any error it is
     /// not called again.
     fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()>;
+}
+
+// SAFETY: every call goes to the one bootstrap in the box.
+unsafe impl<B: Bootstrap + ?Sized> Bootstrap for Box<B> {
+    fn rank(&self) -> usize {
+        (**self).rank()
+    }
+
+    fn size(&self) -> usize {
+        (**self).size()
+    }
+
+    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()> {
+        (**self).all_gather(mine, all, deadline)
+    }
 }
 
 /// A rank of a team of threads. When one is dropped, as by a panic, the others' collectives fail at
@@ -59,7 +75,8 @@ struct State {
 }
 
 impl Threads {
-    /// The `size` ranks of a new group, in order. Move each to a thread of its own.
+    /// The `size` ranks of a new group, in order. Move each to a thread of its own, where
+    /// [`Bootstrap::rank`] tells which it is.
     pub fn group(size: usize) -> Vec<Self> {
         let meeting = Arc::new(Meeting {
             size,

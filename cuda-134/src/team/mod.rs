@@ -144,7 +144,7 @@ impl Team {
     }
 
     /// The GPU of any rank. Ordinals mean nothing from one process to the next.
-    pub fn gpu(&self, rank: usize) -> Result<Uuid> {
+    pub fn device_uuid(&self, rank: usize) -> Result<Uuid> {
         check_index("rank", rank, self.size())?;
         Ok(self.shared.members[rank].gpu)
     }

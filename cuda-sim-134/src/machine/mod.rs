@@ -33,7 +33,7 @@ pub(crate) struct Hardware {
 }
 
 /// How the memory of a node's GPUs relates to that of its CPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryMode {
     /// Each GPU's memory is a NUMA node, to which system memory can move.
@@ -343,8 +343,8 @@ impl Machine {
         /// Whether system memory can move to a GPU: the inverse of `uvm_disable_sam_migration`. By
         /// default it can in NUMA mode, and on PCIe before driver 13.4. Under CDMM it never does.
         sam_migration: bool;
-        /// Whether to track the CPU's writes, where the real host allows it. On by default. See
-        /// [`Simulator::tracks_cpu_writes`](crate::Simulator::tracks_cpu_writes).
+        /// Whether to track the CPU's writes, where the real host allows it. That takes Linux 6.7's
+        /// `userfaultfd`, and is on by default.
         track_cpu_writes: bool;
         /// Whether `cuMemGetLocationInfo` gives host pages as `HOST_NUMA`, not as `HOST`. Off by
         /// default.

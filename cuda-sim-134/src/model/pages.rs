@@ -14,7 +14,8 @@ use super::{
 };
 use crate::machine::Machine;
 
-/// Where a page of managed or system memory is resident.
+/// Where a page of managed or system memory is resident. It is not part of the API.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PageLocation {

@@ -190,7 +190,7 @@ fn a_link_error_meets_one_operation_and_is_no_violation() {
     for reports in [true, false] {
         let target = Target::new(Machine::gb200().report_link_errors(reports), 0);
         let (peer, id) = target.peer();
-        peer.simulator.fail_next_transfer();
+        peer.simulator.fail_transfer(0);
         assert_eq!(reported(&peer, put(&peer, PUT, id, 0)), reports);
         assert!(!reported(&peer, put(&peer, PUT, id, 0)));
         assert_eq!(target.owner.read_words(target.memory, 4), DATA);
