@@ -23,6 +23,9 @@ pub(crate) struct Duplicate {
 
 // SAFETY: a handle is valid throughout its process, and each use of it takes a `Permit`.
 unsafe impl Send for Duplicate {}
+// SAFETY: only `&mut self` reaches MPI. Without this it would depend on whether the MPI in use makes
+// a handle a pointer or an integer.
+unsafe impl Sync for Duplicate {}
 
 impl Duplicate {
     pub(crate) fn new(

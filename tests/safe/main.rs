@@ -1,5 +1,6 @@
 //! The safe layer, end to end on the simulator.
 
+mod auto_traits;
 mod bad_input;
 mod batches;
 mod bindings;
@@ -21,6 +22,7 @@ mod neighbours;
 mod residency;
 mod rig;
 mod signals;
+mod ticket_format;
 mod tickets;
 mod transfers;
 mod views;

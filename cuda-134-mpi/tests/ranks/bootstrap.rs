@@ -24,6 +24,12 @@ fn cause<T: std::fmt::Debug>(outcome: io::Result<T>) -> Error {
 }
 
 #[test]
+fn its_types_may_cross_threads() {
+    fn shared<T: Send + Sync>() {}
+    shared::<(Mpi, Error)>();
+}
+
+#[test]
 fn every_rank_gets_all_bytes_in_rank_order() {
     on_ranks(3, || {
         let universe = initialize(Threading::Single);
