@@ -36,6 +36,32 @@
 //!
 //! The GPU paths have run on the simulator only, and not on real hardware.
 //!
+//! # Errors
+//!
+//! Bad input is an [`Error`], and never a panic. A method's own page names the [`ErrorKind`]s that
+//! are particular to it, and these apply throughout:
+//!
+//! | A call that | May give |
+//! |---|---|
+//! | reaches the driver | `Driver`, `Mps`, `Forked`, and `Unsupported` for what the driver or the GPU lacks |
+//! | allocates | `OutOfMemory`, `OutOfHostMemory`, `TooLarge` |
+//! | takes a range or an index | `OutOfRange`, `NoSuchIndex`, `NoSuchDevice`, `NoSuchDomain` |
+//! | takes operands | `LengthMismatch`, `Overlap`, `WrongDevice`, `WrongDriver`, `WrongSignal`, `Viewed`, `Closed` |
+//! | waits for a stream | what its work met: `Transfer`, `Timeout`, `Refused`, `Inherited` |
+//! | waits for an event or a buffer | `Upstream` |
+//! | makes or imports an endpoint | `NotReady`, `NoImex`, `Unreachable`, `Binding`, `IdInUse`, `Ticket` |
+//! | is a collective | `Rank`, `Mismatch`, `Bootstrap`, `Poisoned` |
+//!
+//! # Threads
+//!
+//! Every type is `Send` and `Sync`, given elements that are.
+//!
+//! # Compatibility
+//!
+//! Later versions keep the public items, the device header and the bytes of a [`Ticket`] compatible.
+//! That leaves out hidden items, the text of messages, and which kernels and driver calls do the work.
+//! A case that an enum now calls `Unknown` or `Other` may get a variant of its own.
+//!
 //! # Features
 //!
 //! | Feature | Adds |

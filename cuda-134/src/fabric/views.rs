@@ -13,8 +13,19 @@ use crate::module::{Argument, Lower, Lowered};
 
 /// The device header, `<cuda_134/device.cuh>`, and all that it includes: pairs of a name and a text.
 ///
-/// Give them to NVRTC as they are, or write them under a folder for nvcc's `-I`. `docs/libraries.md`
-/// describes what a kernel can do with them.
+/// Give them to NVRTC as they are, or write them under a folder for nvcc's `-I`. Build kernels with
+/// the headers of the version that launches them. The comments in `device.cuh`, and the repository's
+/// `docs/libraries.md`, describe what a kernel can do.
+///
+/// ```no_run
+/// for (name, text) in cuda_134::DEVICE_HEADERS {
+///     let path = std::path::Path::new("include").join(name);
+///     std::fs::create_dir_all(path.parent().unwrap())?;
+///     std::fs::write(path, text)?;
+/// }
+/// // Then: nvcc -ptx -arch=sm_100 -I include kernel.cu
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub const DEVICE_HEADERS: &[(&str, &str)] = &[
     (
         "cuda_134/device.cuh",

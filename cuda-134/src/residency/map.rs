@@ -72,7 +72,24 @@ impl Residency {
         Self { runs, granularity }
     }
 
-    /// The runs, which cover the memory exactly.
+    /// The runs, which cover the memory exactly. They count bytes, and slices count elements:
+    ///
+    /// ```
+    /// # use cuda_134::{Driver, Location, sim::Machine};
+    /// # let driver = Driver::simulated(&Machine::gb200())?;
+    /// # let (device, field) = (driver.device(0)?, driver.device(1)?.alloc_managed::<f32>(1 << 16)?);
+    /// # let stream = device.stream()?;
+    /// // Prefetch only what is elsewhere.
+    /// for run in driver.residency(&field)?.runs() {
+    ///     if run.location() != Location::from(&device) {
+    ///         let (bytes, size) = (run.range(), size_of::<f32>());
+    ///         stream.prefetch(field.slice(bytes.start / size..bytes.end.div_ceil(size))?, &device)?;
+    ///     }
+    /// }
+    /// stream.synchronize()?;
+    /// assert_eq!(driver.residency(&field)?.fraction_on(&device), 1.0);
+    /// # Ok::<(), cuda_134::Error>(())
+    /// ```
     pub fn runs(&self) -> &[Run] {
         &self.runs
     }
