@@ -3,7 +3,12 @@
 #![doc(hidden)]
 
 pub mod bench;
+mod check;
+pub mod doctor;
 mod error;
+mod facts;
 pub mod node;
+pub mod selftest;
+pub mod worker;
 
 pub use error::{Error, Result};

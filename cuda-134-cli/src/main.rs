@@ -1,29 +1,42 @@
 //! The `cuda134` command.
 
-use std::io;
-use std::process::ExitCode;
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::process::{self, ExitCode};
 
 use clap::{Args, Parser, Subcommand};
 use cuda_134::Driver;
-use cuda_134::sim::Machine;
+use cuda_134::sim::{self, Machine};
 use cuda_134_cli::bench::{self, Options};
-use cuda_134_cli::{Error, Result, node};
+use cuda_134_cli::worker::{self, Worker};
+use cuda_134_cli::{Error, Result, doctor, node, selftest};
 
 /// Tries cuda-134 on this node's GPUs.
 #[derive(Debug, Parser)]
 #[command(name = "cuda134", version)]
 struct Cli {
     /// Run on a simulated gb200, gh200, h100 or rubin, which is never timed
-    #[arg(long, global = true, value_name = "MACHINE")]
-    simulate: Option<Machine>,
+    #[arg(long, global = true, value_name = "MACHINE", value_parser = preset)]
+    simulate: Option<(String, Machine)>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Say whether this node is ready for CUDA 13.4, with a remedy for all that it lacks
+    Doctor {
+        /// Give the same facts as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check every feature and transport against the CPU, and probe the simulator's assumptions
+    Selftest,
     /// Measure latency and bandwidth by size, beside a simple kernel and the copy engine
     Bench(Bench),
+    /// The process in which doctor and selftest use the driver. It is no part of the interface
+    #[command(hide = true)]
+    Worker,
 }
 
 #[derive(Debug, Args)]
@@ -40,6 +53,10 @@ struct Bench {
     /// The GPU that issues transfers and the one that owns the endpoint [default: 0 and its first peer]
     #[arg(long, value_name = "FROM,TO", value_parser = pair)]
     gpus: Option<[usize; 2]>,
+}
+
+fn preset(name: &str) -> std::result::Result<(String, Machine), sim::Error> {
+    Ok((name.to_owned(), name.parse()?))
 }
 
 fn size(text: &str) -> std::result::Result<usize, &'static str> {
@@ -75,25 +92,69 @@ impl Bench {
 }
 
 impl Cli {
-    fn run(self) -> Result {
-        let run = |driver: &Driver| match &self.command {
-            Command::Bench(bench) => bench.run(driver),
-        };
-        match self.simulate {
-            Some(machine) => node::simulate(machine, run),
-            None => run(&Driver::load()?),
+    /// Gives whether the command's verdict is good.
+    fn run(self) -> Result<bool> {
+        let (name, machine) = self.simulate.unzip();
+        match self.command {
+            Command::Doctor { json } => {
+                if io::stderr().is_terminal() {
+                    eprintln!("Trying each GPU, and each pair of them...");
+                }
+                let report = doctor::examine(new_worker(name));
+                match json {
+                    true => writeln!(io::stdout(), "{}", report.to_json())?,
+                    false => write!(io::stdout(), "{report}")?,
+                }
+                Ok(report.has_usable_driver())
+            }
+            Command::Selftest => selftest::run(new_worker(name), &mut io::stdout()),
+            Command::Bench(bench) => match machine {
+                Some(machine) => node::simulate(machine, |driver| bench.run(driver)),
+                None => bench.run(&Driver::load()?),
+            }
+            .map(|()| true),
+            Command::Worker => work(machine).map(|()| true),
         }
     }
 }
 
+fn new_worker(preset: Option<String>) -> Worker {
+    Worker::of_processes(move || {
+        let mut command = process::Command::new(env::current_exe()?);
+        command.arg("worker");
+        command.args(preset.iter().flat_map(|name| ["--simulate", name]));
+        Ok(command)
+    })
+}
+
+fn work(machine: Option<Machine>) -> Result {
+    let simulator = machine.map(node::simulator).transpose()?;
+    let driver = simulator
+        .as_ref()
+        .map_or_else(Driver::load, Driver::on_simulator);
+    let (tasks, answers) = (io::stdin().lock(), io::stdout());
+    Ok(worker::serve(
+        driver.map_err(Error::from),
+        simulator.as_ref(),
+        tasks,
+        answers,
+    )?)
+}
+
 fn main() -> ExitCode {
-    match Cli::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has had enough.
-        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+    let cli = Cli::parse();
+    let has_verdict = matches!(cli.command, Command::Doctor { .. } | Command::Selftest);
+    let succeeded = match cli.run() {
+        Ok(verdict) => verdict,
+        // The reader, such as `head`, has had enough. A verdict that was cut short is not a pass.
+        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => !has_verdict,
         Err(error) => {
             eprintln!("error: {error}");
-            ExitCode::FAILURE
+            false
         }
+    };
+    match succeeded {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
     }
 }

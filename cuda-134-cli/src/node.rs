@@ -23,9 +23,14 @@ pub fn driver() -> Result<Option<Driver>> {
     }
 }
 
-/// Runs `work` on a simulator that supplies no missing fence, and fails if it broke a rule there.
+/// A simulator that supplies no missing fence.
+pub fn simulator(machine: Machine) -> Result<Simulator> {
+    Ok(Simulator::new(&machine.implicit_proxy_fences(false))?)
+}
+
+/// Runs `work` on such a simulator, and fails if it broke a rule there.
 pub fn simulate<R>(machine: Machine, work: impl FnOnce(&Driver) -> Result<R>) -> Result<R> {
-    let simulator = Simulator::new(&machine.implicit_proxy_fences(false))?;
+    let simulator = simulator(machine)?;
     let outcome = work(&Driver::on_simulator(&simulator)?);
     match simulator.violations().first() {
         Some(violation) => Err(Error::Wrong(violation.to_string())),
@@ -36,4 +41,31 @@ pub fn simulate<R>(machine: Machine, work: impl FnOnce(&Driver) -> Result<R>) ->
 /// Whether it is the simulator's, which can also stand in for `libcuda.so.1`.
 pub fn is_simulated(device: &Device) -> bool {
     device.name().to_lowercase().contains("simulated")
+}
+
+/// The first line of a report on a simulated machine.
+pub(crate) const SIMULATED: &str =
+    "SIMULATED: this report is of a simulated machine, and says nothing about real GPUs.";
+
+/// Names GPUs in rising order, as in "GPUs 0-2,5".
+pub(crate) fn gpus(ordinals: &[usize]) -> String {
+    let runs = ordinals.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let plural = if ordinals.len() == 1 { "" } else { "s" };
+    format!("GPU{plural} {}", runs.collect::<Vec<_>>().join(","))
+}
+
+/// Divides GPUs into groups whose members all reach each other.
+pub(crate) fn groups(gpus: &[usize], reaches: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for &gpu in gpus {
+        let joined = |&other: &usize| reaches(gpu, other) && reaches(other, gpu);
+        match groups.iter_mut().find(|group| group.iter().all(joined)) {
+            Some(group) => group.push(gpu),
+            None => groups.push(vec![gpu]),
+        }
+    }
+    groups
 }

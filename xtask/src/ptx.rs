@@ -92,6 +92,13 @@ pub const MODULES: &[Module] = &[
     },
     Module {
         source: "examples/kernels/touch.cu",
+        ptx: "cuda-134-cli/kernels/touch.ptx",
+        release: CUDA_13_0,
+        sm: 90,
+        suffix: "",
+    },
+    Module {
+        source: "examples/kernels/touch.cu",
         ptx: "examples/kernels/touch.ptx",
         release: CUDA_13_0,
         sm: 90,

@@ -1,0 +1,83 @@
+//! Checks of several GPUs at once.
+
+use std::thread;
+
+use cuda_134::{Device, ErrorKind, Multicast, Pod, Stream, Sum, Team, Threads};
+
+use super::data::{combine, compare, values};
+use super::gpu::LEN;
+use super::{PATIENCE, require, stream};
+use crate::{Error, Result};
+
+/// Each member of a multicast endpoint, with a stream of its GPU.
+pub(super) struct Replicas<T: Pod>(pub(super) Vec<(Multicast<T>, Stream)>);
+
+impl<T: Pod> Replicas<T> {
+    pub(super) fn new(devices: &[Device], len: usize) -> Result<Self> {
+        require(
+            devices.len() > 1,
+            "no other GPU is joined to this one by the fabric",
+        )?;
+        let replicas = Multicast::builder(devices, len)
+            .deadline(PATIENCE)
+            .build()?;
+        let streams = devices.iter().map(stream).collect::<Result<Vec<_>>>()?;
+        Ok(Self(replicas.into_iter().zip(streams).collect()))
+    }
+}
+
+/// The first member puts, and then each of the others adds.
+pub(super) fn multicast(devices: &[Device]) -> Result {
+    let Replicas(members) = Replicas::<u32>::new(devices, LEN)?;
+    let mut expected = vec![0; LEN];
+    for (index, (replica, stream)) in members.iter().enumerate() {
+        let data = values(index, LEN);
+        let (source, signal) = (stream.upload(&data)?, replica.signal_all(0)?);
+        match index {
+            0 => stream.put_signal(&source, replica, signal)?,
+            _ => stream.reduce_signal(Sum, &source, replica, signal)?,
+        }
+        stream.synchronize()?;
+        expected = combine(&expected, &data, u32::wrapping_add);
+    }
+    members.iter().try_for_each(|(replica, stream)| {
+        stream.wait_signal(replica.signal(0)?, members.len() as u64)?;
+        let what = format!("a multicast to GPU {}", stream.device().ordinal());
+        compare(&what, &stream.download(replica.local())?, &expected)
+    })
+}
+
+/// Each rank puts to the next, and a barrier orders the reads.
+pub(super) fn team(devices: &[Device]) -> Result {
+    let rank = |device, bootstrap| -> Result {
+        let team = Team::with_deadline(device, bootstrap, PATIENCE)?;
+        let (rank, size) = (team.rank(), team.size());
+        let stream = stream(device)?;
+        let source = stream.upload(&values::<u32>(rank, LEN))?;
+        let window = team.window::<u32>(LEN)?;
+        stream.put(&source, window.peer((rank + 1) % size)?)?;
+        stream.barrier(&team)?;
+        let found = stream.download(window.local())?;
+        window.close()?;
+        team.close()?;
+        let expected = values((rank + size - 1) % size, LEN);
+        compare(&format!("a put to rank {rank}"), &found, &expected)
+    };
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let ranks = devices.iter().zip(Threads::group(devices.len()));
+        let spawn = |(device, bootstrap)| scope.spawn(move || rank(device, bootstrap));
+        let threads: Vec<_> = ranks.map(spawn).collect();
+        threads
+            .into_iter()
+            .map(|it| it.join().expect("no rank panics"))
+            .collect()
+    });
+    // The other ranks only hear that one has failed.
+    let is_echo = |error: &Error| {
+        use ErrorKind::{Bootstrap, Rank, Timeout};
+        matches!(error, Error::Cuda(error)
+            if matches!(error.kind(), Rank { .. } | Bootstrap { .. } | Timeout { .. }))
+    };
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    errors.min_by_key(is_echo).map_or(Ok(()), Err)
+}

@@ -1,0 +1,59 @@
+//! Checks of memory that the CPU and a GPU share.
+
+use cuda_134::{Advice, Device, Location};
+
+use super::data::{compare, values};
+use super::gpu::{LEN, increment, incremented};
+use super::{ensure, require, stream};
+use crate::Result;
+
+pub(super) fn managed(device: &Device) -> Result {
+    let (words, mut memory) = (values(0, LEN), device.alloc_managed::<u32>(LEN)?);
+    memory.write()?.copy_from_slice(&words);
+    device
+        .driver()
+        .advise(&memory, Advice::Prefer(Some(device.into())))?;
+    // SAFETY: the buffer has that many words.
+    unsafe { increment(&stream(device)?, &memory) }?;
+    compare("a kernel", &memory.read()?, &incremented(&words))
+}
+
+pub(super) fn system(device: &Device) -> Result {
+    let reaches = device.capabilities().pageable_memory_access();
+    require(reaches, "the GPU cannot use malloc'd memory")?;
+    let expected = incremented(&values(0, LEN));
+    // It is never freed, since the kernel may still be running after an error.
+    let words = values::<u32>(0, LEN).leak();
+    // SAFETY: the slice has that many words, and is left alone until the kernel has finished.
+    unsafe { increment(&stream(device)?, words.as_mut_ptr()) }?;
+    compare("a kernel", words, &expected)
+}
+
+pub(super) fn residency(device: &Device) -> Result {
+    // Each half is one of the 2 MiB blocks in which the driver moves pages.
+    const HALF: usize = 2 << 20;
+    let (driver, stream) = (device.driver(), stream(device)?);
+    let (words, memory) = (values(0, LEN), device.alloc_managed::<u8>(2 * HALF)?);
+    let middle = memory.slice(HALF - LEN / 2..HALF + LEN / 2)?;
+    stream.upload_into(&words, middle)?;
+    // An integrated GPU has no memory of its own to move pages to.
+    let moves = device.memory_mode()?.evidence().iter().all(|evidence| {
+        evidence.source() != "CU_DEVICE_ATTRIBUTE_INTEGRATED" || evidence.value() == Some("0")
+    });
+    for places in [
+        [Location::Host, device.into()],
+        [device.into(), Location::Host],
+    ] {
+        stream.prefetch(memory.slice(..HALF)?, places[0])?;
+        stream.prefetch(memory.slice(HALF..)?, places[1])?;
+        stream.synchronize()?;
+        for (start, place) in [0, HALF].into_iter().zip(places) {
+            let map = driver.residency(memory.slice(start..start + HALF)?)?;
+            // A prefetch is a hint, so a few pages may stay behind.
+            ensure(!moves || map.fraction_on(place) > 0.5, || {
+                format!("after a prefetch to {place}, the pages are {map:16}")
+            })?;
+        }
+    }
+    compare("prefetches", &stream.download(middle)?, &words)
+}
