@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
@@ -17,6 +18,8 @@ pub fn build() -> Result<PathBuf> {
 
 /// Installs the library that Cargo built last, and returns its path.
 pub fn install() -> Result<PathBuf> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _turn = INSTALLING.lock();
     let built = shell::root().join("target/debug/libcuda_sim_134_driver.so");
     let dir = shell::root().join("target/sim");
     let library = dir.join("libcuda.so.1");
@@ -27,10 +30,9 @@ pub fn install() -> Result<PathBuf> {
         .and_then(|_| fs::rename(&fresh, &library))
         .with_context(|| format!("cannot copy {} to {}", built.display(), library.display()))?;
     // A link, so that a program that opens both names gets one driver.
-    shell::run(
-        Command::new("ln")
-            .args(["-sf", "libcuda.so.1"])
-            .arg(dir.join("libcuda.so")),
-    )?;
+    let link = dir.join("libcuda.so");
+    if !link.is_symlink() {
+        shell::run(Command::new("ln").args(["-sf", "libcuda.so.1"]).arg(link))?;
+    }
     Ok(library)
 }

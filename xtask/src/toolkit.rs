@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
@@ -90,7 +91,10 @@ pub fn unpack(what: &str, folder: &str, wheels: &[impl AsRef<OsStr>]) -> Result<
 /// Creates `dir` with `fill` unless it exists. The folder gets its name only once it is complete,
 /// so an interrupted download is never mistaken for a whole one.
 pub fn fill_once(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    if dir.exists() {
+    // Checks that run at once often want the same download.
+    static DOWNLOADING: Mutex<()> = Mutex::new(());
+    let turn = (!dir.exists()).then(|| DOWNLOADING.lock());
+    if turn.is_none() || dir.exists() {
         return Ok(());
     }
     let parent = dir.parent().context("the cache has no parent folder")?;

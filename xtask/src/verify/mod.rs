@@ -9,6 +9,10 @@ mod platforms;
 mod python;
 mod release;
 
+use std::sync::Mutex;
+use std::time::Instant;
+use std::{iter, thread};
+
 use anyhow::{Result, bail, ensure};
 
 use crate::bindings::Bindings;
@@ -57,18 +61,34 @@ pub fn run(names: &[&str]) -> Result<()> {
     let chosen = CHECKS
         .iter()
         .filter(|(name, _)| names.is_empty() || names.contains(name));
-    let mut failed = Vec::new();
-    for &(name, check) in chosen {
-        match check() {
-            Ok(summary) => println!("ok      {name}: {summary}"),
-            Err(error) => {
-                println!("FAILED  {name}: {error:#}");
-                failed.push(name);
-            }
-        }
-    }
+    // Most checks keep only one core busy, so two run at a time.
+    let queue = Mutex::new(chosen);
+    let work = || -> Vec<&str> {
+        let checks = iter::from_fn(|| queue.lock().ok()?.next());
+        checks
+            .filter(|&&(name, check)| !passes(name, check))
+            .map(|&(name, _)| name)
+            .collect()
+    };
+    let failed = thread::scope(|scope| {
+        let other = scope.spawn(work);
+        [work(), other.join().expect("a check panicked")].concat()
+    });
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
+}
+
+fn passes(name: &str, check: Check) -> bool {
+    let start = Instant::now();
+    let outcome = check();
+    match &outcome {
+        Ok(summary) => println!(
+            "ok      {name}: {summary} ({} s)",
+            start.elapsed().as_secs()
+        ),
+        Err(error) => println!("FAILED  {name}: {error:#}"),
+    }
+    outcome.is_ok()
 }
 
 fn bindings() -> Result<Bindings> {
