@@ -103,6 +103,8 @@ impl Finding {
             None => (&*failure.reason, None),
         };
         let (status, reason, remedy) = match failure.cause {
+            // Every GPU has contexts and copies.
+            Cause::Lack if check == Subject::Gpu => (Status::Failed, reason, if_lacking),
             Cause::Lack => (Status::No, reason, if_lacking),
             Cause::Busy => (Status::Skipped, reason, remedy::BUSY),
             Cause::Untried => (Status::Skipped, reason, remedy::UNTRIED),

@@ -6,7 +6,9 @@ use cuda_134::sim::{Machine, MemoryMode};
 use cuda_134_cli::doctor::{Report, examine};
 use serde_json::Value;
 
-use crate::rig::{ILLEGAL_ADDRESS, UNKNOWN, assert_says, pair, simulator, worker, worker_with};
+use crate::rig::{
+    ILLEGAL_ADDRESS, NOT_SUPPORTED, assert_says, pair, simulator, worker, worker_with,
+};
 
 /// Each finding with this status, as "check gpus". Each must have a remedy.
 fn with_status(report: &Report, status: &str) -> Vec<String> {
@@ -175,7 +177,7 @@ fn a_driver_is_not_usable_if_it_is_too_old_or_no_gpu_works() {
         (pair().gpus(1), "cuDevicePrimaryCtxRetain failed"),
     ] {
         let simulator = simulator(machine);
-        simulator.fail_call("cuDevicePrimaryCtxRetain", 0, UNKNOWN);
+        simulator.fail_call("cuDevicePrimaryCtxRetain", 0, NOT_SUPPORTED);
         let report = examine(worker(&simulator));
         assert!(!report.has_usable_driver(), "{report}");
         assert_eq!(with_status(&report, "failed").len(), 1, "{report}");

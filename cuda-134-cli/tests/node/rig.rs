@@ -11,7 +11,7 @@ use cuda_134_cli::node;
 use cuda_134_cli::worker::{Connection, Worker, serve};
 
 pub const ILLEGAL_ADDRESS: u32 = 700;
-pub const UNKNOWN: u32 = 999;
+pub const NOT_SUPPORTED: u32 = 801;
 
 pub fn pair() -> Machine {
     Machine::gb200().gpus(2)

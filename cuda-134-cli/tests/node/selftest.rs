@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use cuda_134::sim::{Machine, MemoryMode, Simulator};
 use cuda_134_cli::selftest;
 
-use crate::rig::{ILLEGAL_ADDRESS, assert_says, pair, simulator, worker};
+use crate::rig::{ILLEGAL_ADDRESS, NOT_SUPPORTED, assert_says, pair, simulator, worker};
 
 /// The report, which shows each name to `starting` before that check runs.
 struct Watched<F> {
@@ -88,7 +88,7 @@ fn what_a_node_lacks_is_skipped_with_the_reason() {
 #[test]
 fn nothing_passing_is_not_a_pass() {
     let simulator = simulator(pair().gpus(1));
-    simulator.fail_call("cuDevicePrimaryCtxRetain", 0, 801);
+    simulator.fail_call("cuDevicePrimaryCtxRetain", 0, NOT_SUPPORTED);
     let (passed, text) = run(&simulator, |_| {});
     assert_says(&text, "0 passed, 0 failed");
     assert!(!passed);
