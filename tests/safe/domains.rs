@@ -90,6 +90,7 @@ fn memory_is_in_the_domain_and_on_the_gpu_that_it_was_asked_for() {
     rig::pair(gb200(), |_, a, b| {
         for device in [&a, &b] {
             for domain in device.locality_domains()? {
+                assert_eq!(domain.device(), device);
                 let endpoint = Endpoint::<u8>::builder(device, 3)
                     .locality_domain(domain.index())
                     .build()?;

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use cuda_134::sim::Machine;
-use cuda_134::{ErrorKind, Result, Sum, Team, Transport};
+use cuda_134::{Bootstrap, ErrorKind, Result, Sum, Team, Transport};
 
 use crate::rig;
 
@@ -37,6 +37,17 @@ fn exchange(team: &Team) -> Result<()> {
             .eq((0..3 * size).map(|i| (100 * (i / size) + i % size) as u64))
     );
     window.close()
+}
+
+#[test]
+fn a_bootstrap_can_be_chosen_at_run_time() {
+    rig::clean(Machine::gb200(), &[0, 0], |rank| {
+        let bootstrap: Box<dyn Bootstrap> = Box::new(rank.bootstrap);
+        let team = Team::with_deadline(&rank.device, bootstrap, rig::PATIENT)?;
+        assert_eq!((team.rank(), team.size()), (rank.index, 2));
+        exchange(&team)?;
+        team.close()
+    });
 }
 
 #[test]
