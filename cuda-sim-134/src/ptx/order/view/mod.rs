@@ -1,18 +1,15 @@
 //! What one warp knows of others' writes, and how fences, flags and barriers add to it.
 
+mod writes;
+
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::message::ByScope;
-use super::{
-    Agent, Clock, Effect, History, Level, Message, Proxy, Site, Stamp, Start, Time, Touch, now,
-};
+use super::{Agent, Clock, History, Level, Message, Proxy, Site, Stamp, Start, Time, Touch, now};
 use crate::ptx::Fault;
 use crate::ptx::instruction::{Crossing, Fence, Scope, Semantics};
-
-/// How many instructions' stamps a warp keeps, to use again.
-const KEPT_STAMPS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 struct Knowledge {
@@ -340,152 +337,6 @@ impl View {
             .filter(|write| !is_own(write))
             .try_for_each(|write| touch.check(&self.site, &self.knows.clock, write))
     }
-
-    /// Checks and records a store or an atomic.
-    pub(in crate::ptx) fn write(
-        &mut self,
-        history: &mut History,
-        range: Range<u64>,
-        (effect, semantics): (Effect, Semantics),
-        line: u32,
-    ) -> Result<(), Fault> {
-        let touch = Touch {
-            proxy: Proxy::Generic,
-            effect,
-            scope: semantics.scope,
-        };
-        self.check(history, &range, touch)?;
-        let (message, time) = match semantics.scope {
-            None => (None, self.write_time()),
-            Some(scope) => {
-                let message = match history.is_crowded() {
-                    true => self.tell_briefly(semantics.releases),
-                    false => self.tell(semantics.releases.then_some(scope)),
-                };
-                let message = self.chain(history, &range, effect, message);
-                (Some(message), *self.epoch.get_or_insert_with(now))
-            }
-        };
-        let told = message.as_ref().map(Arc::as_ptr);
-        let is_alike = |stamp: &Arc<Stamp>| {
-            (stamp.line, stamp.effect, stamp.scope) == (line, effect, touch.scope)
-                && stamp.message.as_ref().map(Arc::as_ptr) == told
-        };
-        let index = self.stamps.iter().position(is_alike).unwrap_or_else(|| {
-            if self.stamps.len() == KEPT_STAMPS {
-                self.stamps.clear();
-            }
-            if message.is_some() {
-                history.expect_message();
-            }
-            self.stamps
-                .push(self.stamp((self.agent, time), touch, line, message));
-            self.stamps.len() - 1
-        });
-        history.record(range, &self.stamps[index]);
-        Ok(())
-    }
-
-    pub(in crate::ptx) fn stamp(
-        &self,
-        (agent, time): (Agent, Time),
-        touch: Touch,
-        line: u32,
-        message: Option<Arc<Message>>,
-    ) -> Arc<Stamp> {
-        Arc::new(Stamp {
-            agent,
-            time,
-            site: Arc::clone(&self.site),
-            line,
-            proxy: touch.proxy,
-            effect: touch.effect,
-            scope: touch.scope,
-            message,
-            is_flag: AtomicBool::new(false),
-        })
-    }
-
-    /// Records a transfer's write, now that it lands.
-    pub(in crate::ptx) fn land(
-        &mut self,
-        history: &mut History,
-        range: Range<u64>,
-        stamp: &Arc<Stamp>,
-    ) {
-        match &stamp.message {
-            Some(message) if stamp.effect == Effect::Update => {
-                let message = self.chain(history, &range, stamp.effect, Arc::clone(message));
-                history.record(range, &stamp.carrying(Some(message)));
-            }
-            _ => history.record(range, stamp),
-        }
-    }
-
-    /// The stamp of a counter's last step, which itself releases the data of `data`.
-    pub(in crate::ptx) fn counted(&self, data: &Stamp, told: &Message) -> Arc<Stamp> {
-        const LANDED: &[Level] = &[
-            Level::Seen,
-            Level::Complete,
-            Level::FabricToGeneric,
-            Level::FabricToFabric,
-        ];
-        let mut message = told.clone();
-        message.time = message.time.max(data.time);
-        for clock in [&mut message.known]
-            .into_iter()
-            .chain(&mut message.released)
-        {
-            clock.raise(data.agent, data.time, LANDED);
-        }
-        self.counting(data, Arc::new(message))
-    }
-
-    /// The stamp of any other step of a counter.
-    pub(in crate::ptx) fn counting(&self, data: &Stamp, message: Arc<Message>) -> Arc<Stamp> {
-        let touch = Touch {
-            proxy: Proxy::Fabric,
-            effect: Effect::Update,
-            scope: Some(Scope::System),
-        };
-        self.stamp((data.agent, data.time), touch, data.line, Some(message))
-    }
-
-    /// Adds what the range told before: to an update, or to a store over the warp's own.
-    fn chain(
-        &mut self,
-        history: &History,
-        range: &Range<u64>,
-        effect: Effect,
-        mut message: Arc<Message>,
-    ) -> Arc<Message> {
-        for write in history.stamps(range) {
-            let is_kept = effect == Effect::Update || write.agent == self.agent;
-            let Some(earlier) = write.message.as_ref().filter(|_| is_kept) else {
-                continue;
-            };
-            if earlier.time <= message.known.floor() {
-                continue;
-            }
-            let distance = self.site.distance(&write.site);
-            message = match &self.chained {
-                Some(([own, other], far, both))
-                    if Arc::ptr_eq(own, &message)
-                        && (Arc::ptr_eq(both, earlier)
-                            || (Arc::ptr_eq(other, earlier) && *far == distance)) =>
-                {
-                    Arc::clone(both)
-                }
-                _ => {
-                    let both = message.after(earlier, distance);
-                    self.chained =
-                        Some(([message, Arc::clone(earlier)], distance, Arc::clone(&both)));
-                    both
-                }
-            };
-        }
-        message
-    }
 }
 
 /// The level that a pair of fabric fences starts from, that between its halves, and its result.
@@ -494,47 +345,5 @@ pub(super) fn levels(crossing: Crossing) -> [Level; 3] {
         Crossing::FabricToGeneric => [Level::Complete, Level::FabricToGeneric, Level::Visible],
         Crossing::GenericToFabric => [Level::Visible, Level::GenericToFabric, Level::Fabric],
         Crossing::FabricToFabric => [Level::Complete, Level::FabricToFabric, Level::Fabric],
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::history::MAX_MESSAGES;
-    use super::*;
-
-    #[test]
-    fn a_crowded_history_keeps_few_clocks_and_its_flags_still_order() {
-        let [mut writer, mut reader] = [(); 2].map(|()| {
-            let site = Site {
-                gpu: 0,
-                block: None,
-            };
-            View::new(&Arc::new(site), &Start::default())
-        });
-        let (mut flags, end) = (History::default(), 4 * MAX_MESSAGES as u64);
-        let relaxed = Semantics::relaxed(Scope::Gpu);
-        let mut written = 0;
-        for at in 0..end {
-            written = writer.write_time();
-            writer.fence(Fence::Thread(Semantics {
-                releases: true,
-                ..relaxed
-            }));
-            let how = (Effect::Update, relaxed);
-            writer.write(&mut flags, at..at + 1, how, 1).unwrap();
-        }
-        let all = 0..end;
-        let messages = flags.stamps(&all).flat_map(|stamp| &stamp.message);
-        let detailed = messages.filter(|message| message.known.floor() == 0);
-        assert!((MAX_MESSAGES..3 * MAX_MESSAGES).contains(&detailed.count()));
-
-        let acquire = Semantics {
-            acquires: true,
-            ..relaxed
-        };
-        reader.observe(&flags, &(end - 1..end), acquire);
-        assert!(reader.clock().has(writer.agent, written, Level::Visible));
-        flags.forget(now());
-        assert!(!flags.is_crowded());
     }
 }
