@@ -116,7 +116,7 @@ impl Stream {
     ///
     /// If the stream's [deadline](Self::set_deadline) passes first, the stream fails with
     /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout). Two streams of one GPU may not run at the
-    /// same time, so between those, queue the signal before its wait.
+    /// same time, in either order, so between those use [`wait_for`](Self::wait_for).
     pub fn wait_signal(&self, signal: LocalSignal<'_>, count: u64) -> Result<()> {
         self.wait_signals(signal, 1, count)
     }
