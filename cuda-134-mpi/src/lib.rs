@@ -132,7 +132,12 @@ unsafe impl Bootstrap for Mpi {
     }
 
     /// Each error holds an [`Error`].
-    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()> {
+    unsafe fn all_gather(
+        &mut self,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Duration,
+    ) -> io::Result<()> {
         if self.failed {
             return Err(Error::OutOfStep.into());
         }

@@ -44,11 +44,17 @@ unsafe impl Bootstrap for Counting {
         self.threads.size()
     }
 
-    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()> {
+    unsafe fn all_gather(
+        &mut self,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Duration,
+    ) -> io::Result<()> {
         let round = self.rounds.fetch_add(1, Ordering::Relaxed);
         let hurry = self.hurry.filter(|&(after, _)| round >= after);
-        self.threads
-            .all_gather(mine, all, hurry.map_or(deadline, |(_, short)| short))
+        let deadline = hurry.map_or(deadline, |(_, short)| short);
+        // SAFETY: the bytes are the caller's.
+        unsafe { self.threads.all_gather(mine, all, deadline) }
     }
 }
 

@@ -15,7 +15,8 @@ use crate::{LONG, SHORT, die, initialize, on_ranks, on_ranks_of_which_one_dies};
 
 fn gather(bootstrap: &mut Mpi, mine: &[u8], deadline: Duration) -> io::Result<Vec<u8>> {
     let mut all = vec![0; mine.len() * bootstrap.size()];
-    bootstrap.all_gather(mine, &mut all, deadline)?;
+    // SAFETY: no rank of these tests is in a team.
+    unsafe { bootstrap.all_gather(mine, &mut all, deadline) }?;
     Ok(all)
 }
 
@@ -149,7 +150,8 @@ fn an_output_of_the_wrong_length_is_refused() {
     on_ranks(2, || {
         let universe = initialize(Threading::Single);
         let mut bootstrap = Mpi::new(&universe.world()).unwrap();
-        let error = cause(bootstrap.all_gather(&[1, 2], &mut [0; 3], LONG));
+        // SAFETY: no rank is in a team.
+        let error = cause(unsafe { bootstrap.all_gather(&[1, 2], &mut [0; 3], LONG) });
         assert!(matches!(error, Error::OutputLength { .. }), "{error}");
     });
 }

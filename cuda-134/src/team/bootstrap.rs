@@ -29,7 +29,17 @@ pub unsafe trait Bootstrap: Send + 'static {
     ///
     /// It returns within `deadline`, if need be with [`io::ErrorKind::TimedOut`]. After any error it is
     /// not called again.
-    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()>;
+    ///
+    /// # Safety
+    ///
+    /// Teams import and write whatever a round describes, so bytes that may reach a team come only
+    /// from another [`Team`](crate::Team), directly or through a bootstrap that wraps this one.
+    unsafe fn all_gather(
+        &mut self,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Duration,
+    ) -> io::Result<()>;
 }
 
 // SAFETY: every call goes to the one bootstrap in the box.
@@ -42,8 +52,14 @@ unsafe impl<B: Bootstrap + ?Sized> Bootstrap for Box<B> {
         (**self).size()
     }
 
-    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()> {
-        (**self).all_gather(mine, all, deadline)
+    unsafe fn all_gather(
+        &mut self,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Duration,
+    ) -> io::Result<()> {
+        // SAFETY: the bytes are the caller's.
+        unsafe { (**self).all_gather(mine, all, deadline) }
     }
 }
 
@@ -107,7 +123,12 @@ unsafe impl Bootstrap for Threads {
         self.meeting.size
     }
 
-    fn all_gather(&mut self, mine: &[u8], all: &mut [u8], deadline: Duration) -> io::Result<()> {
+    unsafe fn all_gather(
+        &mut self,
+        mine: &[u8],
+        all: &mut [u8],
+        deadline: Duration,
+    ) -> io::Result<()> {
         let Meeting {
             size,
             state,

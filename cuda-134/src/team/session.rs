@@ -85,7 +85,9 @@ impl Session {
         let mut bootstrap =
             mem::replace(&mut self.bootstrap, Err(poisoned("its bootstrap panicked")))?;
         let mut all = vec![0; self.size * SIZE];
-        let outcome = bootstrap.all_gather(&message::encode(ours, &part), &mut all, self.deadline);
+        let mine = message::encode(ours, &part);
+        // SAFETY: this is a team's own message.
+        let outcome = unsafe { bootstrap.all_gather(&mine, &mut all, self.deadline) };
         let (messages, _) = all.as_chunks::<SIZE>();
 
         let fault = match outcome {
