@@ -198,7 +198,8 @@ proptest! {
             stream.prefetch(&managed, &device)?;
             stream.copy(&striped, &managed)?;
             stream.copy(&managed, &pinned)?;
-            stream.copy(&pinned, &result)?;
+            stream.copy(&pinned, &striped)?;
+            stream.copy(&striped, &result)?;
 
             let mut objects: [Option<Box<dyn Any>>; 11] = [
                 Some(Box::new(driver)), Some(Box::new(device)), Some(Box::new(domains)),

@@ -86,7 +86,7 @@ impl Stream {
     }
 
     /// Queues a copy among this GPU's memory, managed memory and pinned memory. The two have the same
-    /// length and do not overlap.
+    /// length and do not overlap. If both are pinned, the driver waits for the stream and the copy.
     #[doc(alias = "cuMemcpyDtoDAsync")]
     pub fn copy<T: Pod>(&self, source: impl Local<T>, destination: impl Local<T>) -> Result<()> {
         let (source, destination) = (source.as_slice(), destination.as_slice());

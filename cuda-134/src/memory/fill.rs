@@ -11,7 +11,7 @@ impl Stream {
     /// Queues setting every element of `destination` to `value`.
     ///
     /// A value that repeats every 1, 2 or 4 bytes is one memset. Any other is written once and then
-    /// doubled by copies.
+    /// doubled by copies, for which the driver waits if the memory is pinned.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async")]
     pub fn fill<T: Pod>(&self, destination: impl Local<T>, value: T) -> Result<()> {
         let destination = destination.as_slice();

@@ -15,6 +15,7 @@ use crate::{
         transfer::{Pageable, Route, ensure_apart},
     },
     model::{
+        address::Origin,
         rule::{self, Outcome, ensure},
         table::Handle,
     },
@@ -66,12 +67,23 @@ fn explicit_stream(call: &mut Call, stream: Handle) -> Outcome<Stream> {
     call.stream(stream)
 }
 
-/// Checks and queues a copy. One with a pageable end may wait for its stream, but need not.
+/// Checks and queues a copy. One within host memory waits for its stream. Any other with a
+/// pageable end may do so, but need not.
 fn start(call: &mut Call, stream: Stream, route: Route, size: usize) -> Outcome {
     let pageable = !matches!(route, Route::Between { .. });
+    let addresses = &call.world.model.process(call.process).addresses;
+    let pinned = |address| {
+        let found = addresses.find(address);
+        found.is_some_and(|(_, region)| matches!(region.origin, Origin::Pinned { .. }))
+    };
+    let within_host = match route {
+        Route::Between { from, to } => pinned(from) && pinned(to),
+        Route::Upload { to, .. } | Route::Staged { to, .. } => pinned(to),
+        Route::Download { from, .. } => pinned(from),
+    };
     call.check_route(stream, &route, size as u64)?;
     call.queue_copy(stream, route, size as u64);
-    if pageable && call.world.model.machine.implicit_sync {
+    if within_host || (pageable && call.world.model.machine.implicit_sync) {
         call.synchronize_stream(stream)?;
     }
     Ok(())
