@@ -129,7 +129,10 @@ fn wrong_data_and_a_missing_signal_fail_the_run() {
             "by the simple kernel, fabric: element 0 is 0",
         ),
     ] {
-        let (_, outcome) = disturbed(Machine::gb200(), |it| it.replace_ptx(ptx, &broken));
+        // SAFETY: no change makes a kernel touch another address.
+        let (_, outcome) = disturbed(Machine::gb200(), |it| unsafe {
+            it.replace_ptx(ptx, &broken)
+        });
         assert_says(&outcome.unwrap_err().to_string(), complaint);
     }
 }

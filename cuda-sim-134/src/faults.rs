@@ -15,6 +15,11 @@ impl Simulator {
     ///
     /// Naming a function that is not simulated is a violation, so that a misspelt name cannot make
     /// a test pass.
+    ///
+    /// # Panics
+    ///
+    /// If `code` is 0. The caller would take a call that did nothing for a success.
+    #[track_caller]
     pub fn fail_call(&self, base_name: &str, skip: u64, code: u32) {
         if abi::is_simulated(base_name) {
             return self.inject(Some(base_name), skip, code);
@@ -28,11 +33,17 @@ impl Simulator {
     ///
     /// To fail each call of a program in turn, raise `skip` until
     /// [`failed_calls`](Self::failed_calls) stays empty.
+    #[track_caller]
     pub fn fail_any_call(&self, skip: u64, code: u32) {
         self.inject(None, skip, code);
     }
 
+    #[track_caller]
     fn inject(&self, function: Option<&str>, skip: u64, code: u32) {
+        assert!(
+            code != 0,
+            "a call cannot fail with 0, which is CUDA_SUCCESS"
+        );
         let order = Injected {
             function: function.map(str::to_owned),
             skip,
@@ -93,8 +104,12 @@ impl Simulator {
 
     /// Loads `substitute` whenever `original` is asked for. It serves this project's mutation test,
     /// and is not part of the API.
+    ///
+    /// # Safety
+    ///
+    /// The substitute's kernels touch no host memory that the original's would not.
     #[doc(hidden)]
-    pub fn replace_ptx(&self, original: &str, substitute: &str) {
+    pub unsafe fn replace_ptx(&self, original: &str, substitute: &str) {
         let pair = (original.to_owned(), substitute.to_owned());
         self.with_world(|world| world.faults.substitutes.push(pair));
     }

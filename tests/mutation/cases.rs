@@ -26,7 +26,8 @@ impl Case {
     pub fn run(&self, swap: Option<(&str, &str)>) -> std::result::Result<(), String> {
         let simulator = Simulator::new(&self.machine.clone().implicit_proxy_fences(false)).unwrap();
         if let Some((shipped, mutated)) = swap {
-            simulator.replace_ptx(shipped, mutated);
+            // SAFETY: a mutant only lacks a fence, a submit or a wait, and no address changes.
+            unsafe { simulator.replace_ptx(shipped, mutated) };
         }
         let process = Arc::new(simulator.process().unwrap());
         let outcome = (self.program)(

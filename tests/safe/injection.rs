@@ -204,3 +204,67 @@ fn split_cliques_connect_only_within_each() {
         Ok(())
     });
 }
+
+#[test]
+#[should_panic = "cannot fail with 0"]
+fn a_call_cannot_be_made_to_succeed_without_effect() {
+    let simulator = Simulator::new(&gb200()).unwrap();
+    simulator.fail_call("cuMemHostAlloc", 0, 0);
+}
+
+#[test]
+fn a_kill_changes_nothing_under_a_view() -> Result<()> {
+    let process = Arc::new(Simulator::new(&gb200())?.process()?);
+    let device = Driver::on_process(Arc::clone(&process))?.device(0)?;
+    let (mut pinned, mut managed) = (device.alloc_pinned(9)?, device.alloc_managed(9)?);
+    let mut views = [pinned.write()?, managed.write()?];
+    views.iter_mut().for_each(|view| view.fill(7_u8));
+    process.kill();
+    assert_eq!(views.map(|view| view.to_vec()), [[7; 9]; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_that_no_query_gets_an_answer_about_is_stopped() {
+    rig::leaky(gb200(), |simulator, driver| {
+        let stream = driver.device(0)?.stream()?;
+        let (data, mut values) = (stream.upload(&[9_u8; 8])?, [0; 8]);
+        let pause = simulator.pause();
+        simulator.fail_call("cuStreamSynchronize", 1, 999);
+        (0..150).for_each(|_| simulator.fail_call("cuStreamQuery", 0, 999));
+        assert!(stream.download_into(&data, &mut values).is_err());
+        drop(pause);
+        assert_says(stream.synchronize(), &["CUDA_ERROR_LAUNCH_FAILED"]);
+        assert_eq!(values, [0; 8]);
+        Ok(())
+    });
+}
+
+#[test]
+fn each_fatal_code_ends_a_download_after_one_query() {
+    for code in [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810] {
+        rig::leaky(gb200(), |simulator, driver| {
+            let stream = driver.device(0)?.stream()?;
+            let data = stream.upload(&[9_u8; 8])?;
+            let queries = simulator.calls_to("cuStreamQuery");
+            simulator.fail_call("cuStreamSynchronize", 1, code);
+            assert_says(stream.download(&data), &[&code.to_string()]);
+            assert_eq!(simulator.calls_to("cuStreamQuery"), queries + 1);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_query_that_is_not_permitted_stops_no_transfer() {
+    for query in ["cuDeviceGetCliqueCount", "cuDeviceGetFabricClusterUuid"] {
+        rig::pair(gb200(), |simulator, a, b| {
+            simulator.fail_call(query, 0, 800);
+            assert_eq!(send(&[1], &a, &b)?, [1]);
+            simulator.fail_call("cuLogicalEndpointGetLimits", 0, 800);
+            assert_eq!(b.endpoint_limits()?, a.endpoint_limits()?);
+            assert_eq!(simulator.failed_calls().len(), 2);
+            Ok(())
+        });
+    }
+}

@@ -145,7 +145,8 @@ fn a_kernel_that_computes_wrongly_fails_each_check_that_runs_it() {
         simulator(pair().gpus(1)),
         include_str!("../../kernels/touch.ptx"),
     );
-    simulator.replace_ptx(ptx, &ptx.replace("%r4, 1;", "%r4, 2;"));
+    // SAFETY: only the number that the kernel adds changes.
+    unsafe { simulator.replace_ptx(ptx, &ptx.replace("%r4, 1;", "%r4, 2;")) };
     let (passed, text) = run(&simulator, |_| {});
     assert!(!passed);
     let names = [

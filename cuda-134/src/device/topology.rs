@@ -54,7 +54,7 @@ impl Clique {
 /// A GPU's clique of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Membership {
-    /// The driver cannot be asked, as before 13.4.
+    /// The driver cannot be asked, as before 13.4, or will not say.
     Unknown,
     /// The GPU is in none.
     None,
@@ -161,7 +161,9 @@ impl Device {
             return Ok(Membership::Unknown);
         }
         let cliques = match self.cliques() {
-            Err(error) if error.is(Code::NOT_SUPPORTED) => return Ok(Membership::Unknown),
+            Err(error) if error.is(Code::NOT_SUPPORTED) || error.is(Code::NOT_PERMITTED) => {
+                return Ok(Membership::Unknown);
+            }
             cliques => cliques?,
         };
         let Some(&Clique { id, .. }) = cliques.iter().find(|clique| clique.kind == kind) else {
@@ -170,6 +172,7 @@ impl Device {
         let cluster = match self.cluster() {
             // A node that is part of no cluster.
             Err(error) if error.is(Code::NOT_SUPPORTED) => Uuid([0; 16]),
+            Err(error) if error.is(Code::NOT_PERMITTED) => return Ok(Membership::Unknown),
             cluster => cluster?,
         };
         Ok(Membership::Member { cluster, id })

@@ -43,21 +43,28 @@ impl Code {
 
     /// Whether it shows that the context runs nothing any more.
     pub(crate) fn has_stopped_work(self) -> bool {
-        self.is_fault() || CUresult(self.0) == CUresult::CUDA_ERROR_DEINITIALIZED
+        self.is_fault()
+            || matches!(
+                CUresult(self.0),
+                CUresult::CUDA_ERROR_DEINITIALIZED | CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED
+            )
     }
 
     fn is_fault(self) -> bool {
         matches!(
             CUresult(self.0),
             CUresult::CUDA_ERROR_ASSERT
+                | CUresult::CUDA_ERROR_CONTAINED
                 | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
                 | CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
                 | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+                | CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE
                 | CUresult::CUDA_ERROR_INVALID_PC
                 | CUresult::CUDA_ERROR_LAUNCH_FAILED
                 | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
                 | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
                 | CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE
+                | CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK
         )
     }
 

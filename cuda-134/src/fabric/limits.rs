@@ -6,7 +6,7 @@ use cuda_sys_134::{
     CUlogicalEndpointProp_u_unicast, CUlogicalEndpointType as Type,
 };
 
-use super::id::FABRIC_HANDLE;
+use super::id::{FABRIC_HANDLE, refuses_sharing};
 use super::layout::{Layout, common_multiple};
 use crate::device::{Capabilities, Device};
 use crate::error::{ErrorKind, Result};
@@ -85,16 +85,20 @@ impl Device {
     /// The limits of the endpoints that [`Endpoint::new`](crate::Endpoint::new) makes on it.
     pub fn endpoint_limits(&self) -> Result<EndpointLimits> {
         let capabilities = self.capabilities();
-        let shareable = capabilities.shareable_endpoints();
-        let properties = capabilities.fabric().then(|| unicast(self, shareable));
-        EndpointLimits::query(
-            self,
-            properties.as_ref(),
-            Placement {
+        let query = |shareable| {
+            let properties = capabilities.fabric().then(|| unicast(self, shareable));
+            let placement = Placement {
                 domain: None,
                 sharing: Sharing::by_fabric(shareable),
-            },
-        )
+            };
+            EndpointLimits::query(self, properties.as_ref(), placement)
+        };
+        let shareable = capabilities.shareable_endpoints();
+        match query(shareable) {
+            // The endpoint then falls back to being private.
+            Err(error) if shareable && refuses_sharing(&error) => query(false),
+            limits => limits,
+        }
     }
 
     /// The limits of a multicast endpoint of `members` GPUs, of which this is one.

@@ -1,10 +1,10 @@
 //! The failures that a test has ordered, and their coming about.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cuda_sys_134::CUresult;
 
-use super::World;
+use super::{World, stream::Work};
 use crate::model::{
     memory::Backing,
     rule::{Failure, Outcome},
@@ -12,7 +12,7 @@ use crate::model::{
 };
 
 /// A driver gives these codes only once a context's work has stopped for good.
-const STICKY: [CUresult; 11] = [
+const STICKY: [CUresult; 15] = [
     CUresult::CUDA_ERROR_DEINITIALIZED,
     CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
     CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE,
@@ -24,7 +24,15 @@ const STICKY: [CUresult; 11] = [
     CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
     CUresult::CUDA_ERROR_INVALID_PC,
     CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_CONTAINED,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
 ];
+
+/// After so many failures during a copy of pageable memory, its process faults. A caller that gets
+/// no answer takes its context for dead in the end, and then frees that memory.
+const FAILURES_IN_A_COPY: u32 = 100;
 
 /// The failure of a later call.
 pub(crate) struct Injected {
@@ -60,6 +68,8 @@ pub(crate) struct Faults {
     pub(crate) substitutes: Vec<(String, String)>,
     /// The host memory of killed processes, to which their threads may still have pointers.
     remains: Vec<(ProcessId, Backing)>,
+    /// The calls that have been failed during each copy of pageable memory, by its sequence number.
+    strikes: BTreeMap<u64, u32>,
 }
 
 impl Faults {
@@ -91,8 +101,26 @@ impl World {
         };
         if STICKY.contains(&code) {
             self.poison_process(process, code);
+        } else if self.strike(process) >= FAILURES_IN_A_COPY {
+            self.poison_process(process, CUresult::CUDA_ERROR_LAUNCH_FAILED);
         }
         Err(Failure::Status(code))
+    }
+
+    /// Counts a failure against each pageable copy of `process`, and gives the highest count.
+    fn strike(&mut self, process: ProcessId) -> u32 {
+        let (before, mut highest) = (std::mem::take(&mut self.faults.strikes), 0);
+        for queue in self.queues.values() {
+            let own = self.model.contexts[queue.stream.scope.primary].process == process;
+            for operation in &queue.operations {
+                if matches!(&operation.work, Work::Transfer(copy) if copy.is_pageable()) {
+                    let count = before.get(&operation.sequence).unwrap_or(&0) + u32::from(own);
+                    self.faults.strikes.insert(operation.sequence, count);
+                    highest = highest.max(if own { count } else { 0 });
+                }
+            }
+        }
+        highest
     }
 
     /// Ends a process whose threads go on. What it held is no leak, as it had no chance to clean up.
@@ -100,6 +128,7 @@ impl World {
         if !self.model.is_live(process) {
             return;
         }
+        self.model.process_mut(process).addresses.killed = true;
         let regions = self.model.process(process).addresses.regions.values();
         let on_host = regions.filter(|region| matches!(region.backing, Backing::Host(_)));
         self.faults

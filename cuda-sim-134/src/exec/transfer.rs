@@ -106,6 +106,10 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
+    pub(super) fn is_pageable(&self) -> bool {
+        matches!(self.route, Route::Upload { .. } | Route::Download { .. })
+    }
+
     pub(super) fn requests(&self) -> [Option<Request>; 2] {
         self.route.requests(self.len)
     }

@@ -93,6 +93,8 @@ pub(crate) struct AddressSpace {
     /// Host buffers keep their addresses while they are here, or the host's allocator would hand
     /// those straight back and hide a use after free.
     freed: VecDeque<(Range<u64>, Option<Arc<HostBuffer>>)>,
+    /// The process's threads outlive it, and may hold references into its host buffers.
+    pub(crate) killed: bool,
 }
 
 impl AddressSpace {
@@ -105,6 +107,7 @@ impl AddressSpace {
             regions: BTreeMap::new(),
             reservations: BTreeMap::new(),
             freed: VecDeque::new(),
+            killed: false,
         }
     }
 
@@ -179,7 +182,7 @@ impl AddressSpace {
             self.freed.pop_front();
         }
         let kept = match &region.backing {
-            Backing::Host(buffer) if region.len <= LARGEST_KEPT => {
+            Backing::Host(buffer) if region.len <= LARGEST_KEPT && !self.killed => {
                 buffer.retire();
                 Some(Arc::clone(buffer))
             }
