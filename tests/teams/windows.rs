@@ -190,3 +190,12 @@ fn threads_of_one_process_leak_nothing_even_if_nothing_is_closed() {
         stream.put(window.local(), &multicast)
     });
 }
+
+#[test]
+fn two_processes_without_imex_share_by_descriptor() {
+    rig::clean(Machine::gh200().gpus(2).imex(false), &[0, 1], |rank| {
+        let team = rank.join()?;
+        exchange(&team)?;
+        team.close()
+    });
+}

@@ -8,6 +8,7 @@ mod libraries;
 mod platforms;
 mod python;
 mod release;
+mod valgrind;
 
 use std::sync::Mutex;
 use std::time::Instant;
@@ -42,6 +43,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("arithmetic", arithmetic::against_the_host),
     ("packages", release::packages),
     ("git", release::from_git),
+    ("valgrind", valgrind::memcheck),
     ("real-drivers", libraries::real),
     ("rust-1.90", platforms::oldest_rust),
     ("windows", platforms::windows),

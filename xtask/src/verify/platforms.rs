@@ -105,8 +105,8 @@ pub fn aarch64() -> Result<String> {
     ))
 }
 
-/// Runs `cargo test` and counts the tests. None is an error, as a filter may outlive its module.
-fn passed(command: &mut Command) -> Result<usize> {
+/// Runs tests and counts them. None is an error, as a filter may outlive its module.
+pub(super) fn passed(command: &mut Command) -> Result<usize> {
     let output = shell::run(command)?;
     let count = output
         .lines()
