@@ -38,6 +38,7 @@ const MEMCHECK: &[&str] = &[
     "--quiet",
     "--tool=memcheck",
     "--error-exitcode=99",
+    "--suppressions=xtask/src/verify/valgrind.supp",
     // Some tests leak on purpose, and the simulator counts the driver's objects.
     "--leak-check=no",
     // Only one thread runs at a time, and one that polls must not starve the others.
