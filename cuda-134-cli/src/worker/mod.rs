@@ -31,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// What comes before each answer, since a driver may write to standard output too.
 const MARK: &str = "cuda134-answer ";
 
-/// The two ends of something that runs [`serve`].
+/// The two ends of something that runs `serve`.
 pub struct Connection {
     pub tasks: Box<dyn Write>,
     pub answers: Box<dyn Read + Send>,
