@@ -268,3 +268,23 @@ fn a_query_that_is_not_permitted_stops_no_transfer() {
         });
     }
 }
+
+#[test]
+fn a_copy_whose_wait_fails_is_waited_for_again_where_there_is_no_query() -> Result<()> {
+    let simulator = Simulator::new(&gb200())?;
+    let mut functions = cuda_sys_134::FUNCTIONS.iter();
+    let query = functions
+        .position(|row| row.name == "cuStreamQuery")
+        .unwrap();
+    // The loader asks for the driver's version first.
+    simulator.fail_call("cuGetProcAddress", 1 + query as u64, 999);
+    let stream = Driver::on_simulator(&simulator)?.device(0)?.stream()?;
+    assert_says(stream.is_idle(), &["cuStreamQuery"]);
+
+    let data = stream.upload(&[9_u8; 8])?;
+    let waits = simulator.calls_to("cuStreamSynchronize");
+    simulator.fail_call("cuStreamSynchronize", 1, 999);
+    assert_says(stream.download(&data), &["cuStreamSynchronize"]);
+    assert_eq!(simulator.calls_to("cuStreamSynchronize"), waits + 3);
+    Ok(())
+}

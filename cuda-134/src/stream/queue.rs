@@ -165,14 +165,22 @@ impl Queue {
     /// does not show that the work has stopped, so this goes on asking until the stream is idle or
     /// its context is dead: by its code, or because every query fails for the default deadline.
     pub(crate) fn wait_out(&self) -> Result<()> {
+        /// Time alone shows nothing, as the thread may have been stopped meanwhile.
+        const FEWEST_FAILURES: u32 = 1000;
         self.wait().inspect_err(|_| {
-            let mut since_answer = Backoff::start();
+            let (mut since_answer, mut failures) = (Backoff::start(), 0);
             let backoff = Backoff::start();
             loop {
-                match self.is_idle() {
+                // An error with no code is a function that the driver lacks, and so no query.
+                let answer = self.is_idle().or_else(|error| match error.code() {
+                    None => self.wait().map(|()| true),
+                    Some(_) => Err(error),
+                });
+                match answer {
                     Ok(true) => return,
-                    Ok(false) => since_answer = Backoff::start(),
+                    Ok(false) => (since_answer, failures) = (Backoff::start(), 0),
                     Err(error) if error.code().is_some_and(Code::has_stopped_work) => return,
+                    Err(_) if failures < FEWEST_FAILURES => failures += 1,
                     Err(_) if since_answer.waited() >= DEFAULT_DEADLINE => return,
                     Err(_) => {}
                 }
