@@ -234,7 +234,7 @@ fn a_link_error_lands_none_some_or_all_and_is_reported_for_one_phase() {
             landed.insert(bus.unicast[..256].iter().filter(|&&byte| byte == 1).count());
         }
         assert!(
-            landed.contains(&0) && landed.contains(&256) && landed.len() > 2,
+            landed.contains(&0) && landed.contains(&256) == reported && landed.len() > 2,
             "{landed:?}"
         );
     }
