@@ -135,26 +135,30 @@ impl Request<'_> {
     #[inline(always)]
     pub(super) fn launch(self, stream: &Stream) -> Result<()> {
         // In the caller's code, only the route is unknown.
-        let (Some(local), None) = (self.local, self.signal) else {
+        let Some(local) = self.local else {
             return self.launch_any(stream);
         };
-        let plain = match (self.action, self.remote.route) {
-            (Action::Put, Route::Unicast { .. }) => fabric_put,
-            (Action::Put, Route::Multicast { .. }) => multicast_put,
-            (Action::Put, Route::Pointer { .. }) => mapped_put,
-            (Action::Get, Route::Pointer { .. }) => mapped_get,
+        macro_rules! by {
+            ($special:ident $(, $extra:expr)?) => {
+                $special(stream, local, self.address, self.remote, self.offset, self.bytes $(, $extra)?)
+            };
+        }
+        let plain = match (self.action, self.remote.route, self.signal) {
+            (Action::Put, Route::Unicast { .. }, None) => fabric_put,
+            (Action::Put, Route::Multicast { .. }, None) => multicast_put,
+            (Action::Put, Route::Pointer { .. }, None) => mapped_put,
+            (Action::Get, Route::Pointer { .. }, None) => mapped_get,
             // A get from a multicast endpoint does not compile.
-            (Action::Get, _) => fabric_get,
+            (Action::Get, _, None) => fabric_get,
+            (Action::Put, Route::Unicast { .. }, Some(slot)) => {
+                return by!(fabric_put_signal, slot);
+            }
+            (Action::Reduce(encoding), Route::Unicast { .. }, None) => {
+                return by!(fabric_reduce, &encoding);
+            }
             _ => return self.launch_any(stream),
         };
-        plain(
-            stream,
-            local,
-            self.address,
-            self.remote,
-            self.offset,
-            self.bytes,
-        )
+        by!(plain)
     }
 
     fn launch_any(self, stream: &Stream) -> Result<()> {
@@ -207,10 +211,9 @@ impl Request<'_> {
     }
 }
 
-/// A put or a get with no signal on one kind of route, compiled apart so that it pays for nothing that
-/// it lacks. Its operands fit in registers.
-macro_rules! plain {
-    ($name:ident, $action:ident, $route:ident { $($field:ident),* }) => {
+/// One common operation on one kind of route, compiled apart so that it pays for nothing that it lacks.
+macro_rules! special {
+    ($name:ident($($extra:ident: $ty:ty)?), $action:expr, $route:ident { $($field:ident),* }, $signal:expr) => {
         #[inline(never)]
         fn $name(
             stream: &Stream,
@@ -219,29 +222,42 @@ macro_rules! plain {
             remote: &Link,
             offset: u64,
             bytes: usize,
+            $($extra: $ty,)?
         ) -> Result<()> {
             let Route::$route { $($field),* } = remote.route else {
                 unreachable!("the caller has matched the route");
             };
             let request = Request {
-                action: Action::$action,
+                action: $action,
                 local: Some(local),
                 address,
                 remote,
                 offset,
                 bytes,
-                signal: None,
+                signal: $signal,
             };
             request.launch_by(stream, Route::$route { $($field),* })
         }
     };
 }
 
-plain!(fabric_put, Put, Unicast { id });
-plain!(fabric_get, Get, Unicast { id });
-plain!(multicast_put, Put, Multicast { id });
-plain!(mapped_put, Put, Pointer { address, atomics });
-plain!(mapped_get, Get, Pointer { address, atomics });
+special!(fabric_put(), Action::Put, Unicast { id }, None);
+special!(fabric_get(), Action::Get, Unicast { id }, None);
+special!(multicast_put(), Action::Put, Multicast { id }, None);
+special!(
+    mapped_put(),
+    Action::Put,
+    Pointer { address, atomics },
+    None
+);
+special!(
+    mapped_get(),
+    Action::Get,
+    Pointer { address, atomics },
+    None
+);
+special!(fabric_put_signal(slot: u64), Action::Put, Unicast { id }, Some(slot));
+special!(fabric_reduce(encoding: &Encoding), Action::Reduce(*encoding), Unicast { id }, None);
 
 impl Checked {
     #[inline]
