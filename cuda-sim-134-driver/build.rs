@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// `FUNCTIONS` has the symbols but not the signatures, which are in these files. The compiler
-/// checks each export against its `pfn` type, so a misreading cannot build.
-const BINDINGS: &str = "../cuda-sys-134/src/generated";
+/// checks each export against its `pfn` type, so a misreading cannot build. The folder is a link
+/// into `cuda-sys-134`, so that `cargo package` takes the files along.
+const BINDINGS: &str = "bindings";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={BINDINGS}");
