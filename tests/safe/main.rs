@@ -5,6 +5,7 @@ mod bad_input;
 mod batches;
 mod bindings;
 mod caps;
+mod checker;
 mod crowds;
 mod domains;
 mod endpoints;
