@@ -66,6 +66,24 @@ fn run(arguments: &[&str]) -> Result<()> {
     }
 }
 
+/// The entries of `table` that `names` has, or all if it is empty. An unknown name is an error.
+fn choose<T>(
+    noun: &str,
+    table: &'static [(&'static str, T)],
+    names: &[&str],
+) -> Result<impl Iterator<Item = &'static (&'static str, T)>> {
+    let known: Vec<_> = table.iter().map(|&(name, _)| name).collect();
+    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+        bail!(
+            "unknown {noun} `{name}`; the {noun}s are {}",
+            known.join(", ")
+        );
+    }
+    Ok(table
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.contains(name)))
+}
+
 fn generate(kind: &str) -> Result<()> {
     let files = match kind {
         "bindings" => Generated::bindings(&Bindings::read(&toolkit::CUDA_13_4.fetch()?)?)?,

@@ -144,27 +144,22 @@ impl Toolkit {
         shell::read(output)
     }
 
-    /// Assembles a PTX file for `target`, such as `sm_100`, and discards the result.
-    pub fn assemble(&self, ptx: &Path, target: &str) -> Result<()> {
-        let cubin = tempfile::NamedTempFile::new()?;
-        shell::run(
-            Command::new(self.0.join("bin/ptxas"))
-                .args(["--warning-as-error", "--gpu-name", target, "--output-file"])
-                .args([cubin.path(), ptx]),
-        )
-        .map(drop)
-    }
-
-    /// What ptxas prints of the registers and the memory of each kernel.
-    pub fn usage(&self, ptx: &Path, target: &str) -> Result<String> {
+    /// Assembles a PTX file for `target`, such as `sm_100`, and discards the result. It gives what
+    /// ptxas prints of the registers and the memory of each kernel.
+    pub fn assemble(&self, ptx: &Path, target: &str) -> Result<String> {
         let cubin = tempfile::NamedTempFile::new()?;
         let output = Command::new(self.0.join("bin/ptxas"))
-            .args(["--verbose", "--gpu-name", target, "--output-file"])
+            .args(["--warning-as-error", "--verbose"])
+            .args(["--gpu-name", target, "--output-file"])
             .args([cubin.path(), ptx])
             .output()
             .context("cannot start ptxas")?;
         let log = String::from_utf8_lossy(&output.stderr).into_owned();
-        ensure!(output.status.success(), "ptxas failed for {target}:\n{log}");
+        ensure!(
+            output.status.success(),
+            "ptxas failed on {} for {target}:\n{log}",
+            ptx.display()
+        );
         Ok(log)
     }
 }

@@ -61,7 +61,7 @@ fn resources() -> Result<Vec<Row>> {
         for module in shipped.clone().filter(|module| module.sm <= sm) {
             let target = format!("sm_{sm}{}", module.suffix);
             usages.extend(parse_usage(
-                &toolkit.usage(&shell::root().join(module.ptx), &target)?,
+                &toolkit.assemble(&shell::root().join(module.ptx), &target)?,
             )?);
         }
         let local: u32 = usages.iter().map(|usage| usage.local_bytes).sum();

@@ -6,7 +6,7 @@ mod kernels;
 
 use std::fmt;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 type Measure = fn() -> Result<Vec<Row>>;
 
@@ -73,16 +73,7 @@ impl fmt::Display for Row {
 
 /// Measures the groups in `names`, or all if it is empty, and lets no failure hide another.
 pub fn run(names: &[&str]) -> Result<()> {
-    let known: Vec<_> = GROUPS.iter().map(|&(name, _)| name).collect();
-    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        bail!(
-            "unknown group `{name}`; the groups are {}",
-            known.join(", ")
-        );
-    }
-    let chosen = GROUPS
-        .iter()
-        .filter(|(name, _)| names.is_empty() || names.contains(name));
+    let chosen = crate::choose("group", GROUPS, names)?;
     let mut failed = Vec::new();
     for &(name, measure) in chosen {
         println!("{name}");

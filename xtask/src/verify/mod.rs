@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 use std::{iter, thread};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use crate::bindings::Bindings;
 use crate::generated::Generated;
@@ -53,16 +53,7 @@ const CHECKS: &[(&str, Check)] = &[
 /// Runs the checks in `names`, or all if it is empty, and lets no failure hide another. Changes
 /// nothing in the repository outside `target/`.
 pub fn run(names: &[&str]) -> Result<()> {
-    let known: Vec<_> = CHECKS.iter().map(|&(name, _)| name).collect();
-    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        bail!(
-            "unknown check `{name}`; the checks are {}",
-            known.join(", ")
-        );
-    }
-    let chosen = CHECKS
-        .iter()
-        .filter(|(name, _)| names.is_empty() || names.contains(name));
+    let chosen = crate::choose("check", CHECKS, names)?;
     // Most checks keep only one core busy, so two run at a time.
     let queue = Mutex::new(chosen);
     let work = || -> Vec<&str> {
