@@ -14,6 +14,7 @@ mod failures;
 mod green;
 mod header;
 mod injection;
+mod interrupted;
 mod launch;
 mod lifetimes;
 mod memory;
