@@ -17,7 +17,7 @@ CUDA_134_INLINE void run_batch(Status status, const Transfer* entries, Edges edg
 }
 
 #define CUDA_134_BATCH(Source, Sink, edges)                                                  \
-  extern "C" __global__ __maxnreg__(MAX_REGISTERS)     void batch(const Status status,       \
-                                                                  const Transfer* entries) { \
+  extern "C" __global__ __maxnreg__(MAX_REGISTERS) void batch(const Status status,           \
+                                                              const Transfer* entries) {     \
     run_batch<Source, Sink>(status, entries, [](const Job& job) { edges(job); });            \
   }

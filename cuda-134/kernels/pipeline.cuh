@@ -140,7 +140,7 @@ CUDA_134_INLINE void move(const Job& job, Edges edges) {
 }  // namespace cuda_134::detail
 
 #define CUDA_134_KERNEL(name, shifted, Source, Sink, edges)                                \
-  extern "C" __global__ __maxnreg__(MAX_REGISTERS)     void name(                          \
+  extern "C" __global__ __maxnreg__(MAX_REGISTERS) void name(                              \
       const __grid_constant__ Status status, const __grid_constant__ Transfer t) {         \
     move<shifted, Source, Sink>({t, status, blockIdx.x, gridDim.x},                        \
                                 [](const Job& job) { edges(job); });                       \

@@ -83,6 +83,7 @@ impl Stream {
         };
         let far_fenced = link.bound && device.capabilities().fabric();
         let near_fenced = near.region.fenced();
+        let writes_fenced = if outward { far_fenced } else { near_fenced };
         self.queue()
             .enqueue([&*near.region.tracked, &**link.tracked()], |turn| {
                 if near_fenced || far_fenced {
@@ -93,7 +94,7 @@ impl Stream {
                 turn.call(|cuda, stream| unsafe {
                     cuda.cuMemcpyPeerAsync(to.0, to.1, from.0, from.1, bytes, stream)
                 })?;
-                if if outward { far_fenced } else { near_fenced } {
+                if writes_fenced {
                     turn.release_to_fabric()?;
                 }
                 Ok(())

@@ -9,14 +9,15 @@ impl World {
     ///
     /// If that goes on and none of them has a deadline, they are all at fault.
     pub(super) fn note_stall(&mut self) {
+        if self.pace.has_pauses() {
+            self.stalled_since = None;
+            return;
+        }
         let since = *self.stalled_since.get_or_insert_with(Instant::now);
-        if !self.pace.has_pauses() && since.elapsed() < self.model.machine.deadlock_after {
+        if since.elapsed() < self.model.machine.deadlock_after {
             return;
         }
         self.stalled_since = None;
-        if self.pace.has_pauses() {
-            return;
-        }
         let mut faults = Vec::new();
         let mut queues = std::mem::take(&mut self.queues);
         let all_stuck = queues.values_mut().all(|queue| {
