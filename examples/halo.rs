@@ -15,7 +15,8 @@ use std::array::from_fn;
 use std::process::ExitCode;
 
 use common::{Result, check};
-use cuda_134::{Domain, Driver, Endpoint, Kernel, LaunchConfig, Rows};
+use cuda_134::layout::Rows;
+use cuda_134::{Domain, Driver, Endpoint, Kernel, LaunchConfig};
 
 /// A position or a size, along x, y and z. In memory x varies fastest.
 type Xyz = [usize; 3];

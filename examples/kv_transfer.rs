@@ -16,7 +16,8 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use common::{Result, check};
-use cuda_134::{DeviceBuffer, Driver, Endpoint, Pages, Peer, Pinned, Stream};
+use cuda_134::layout::Pages;
+use cuda_134::{DeviceBuffer, Driver, Endpoint, Peer, Pinned, Stream};
 
 const LAYERS: usize = 4;
 /// Elements in one page of one layer.

@@ -26,6 +26,7 @@ const LAYERS: &[&[&str]] = &[
     &["fabric::multicast"],
     &["fabric::transfer"],
     &["fabric"],
+    &["atomic", "device_header", "interop", "layout"],
     &["graph", "future"],
     &["team"],
     &["launcher", "mps"],

@@ -9,10 +9,11 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{env, fmt, panic, thread};
 
+use cuda_134::atomic::Counter;
+use cuda_134::layout::{Pages, Rows};
 use cuda_134::sim::{Machine, Simulator};
 use cuda_134::{
-    Counter, Driver, Endpoint, LaunchConfig, Multicast, Pages, Peer, Result, Rows, Sum, Transport,
-    profiling,
+    Driver, Endpoint, LaunchConfig, Multicast, Peer, Result, Sum, Transport, profiling,
 };
 use cuda_134_collectives::Collectives;
 use harness::simulated::{on, pair};

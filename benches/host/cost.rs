@@ -10,7 +10,8 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, thread};
 
-use cuda_134::{Endpoint, Pages, Rows, Sum, Team, Threads, Transport};
+use cuda_134::layout::{Pages, Rows};
+use cuda_134::{Endpoint, Sum, Team, Threads, Transport};
 use cuda_134_collectives::Collectives;
 use rig::{NullDriver, Result, Rig, SEVERAL, TRANSFERS, WAITS};
 

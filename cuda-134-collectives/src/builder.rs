@@ -16,7 +16,7 @@ const ONE_HOP_BUDGET: usize = 512 << 10;
 /// The settings of a [`Collectives`], from [`Collectives::builder`]. Every rank gives the same.
 #[derive(Debug)]
 #[must_use]
-pub struct Builder<'a> {
+pub struct CollectivesBuilder<'a> {
     team: &'a Team,
     max_bytes: usize,
     one_hop: usize,
@@ -25,7 +25,7 @@ pub struct Builder<'a> {
     transport: Option<Transport>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> CollectivesBuilder<'a> {
     pub(crate) fn new(team: &'a Team, max_bytes: usize) -> Self {
         Self {
             team,

@@ -9,7 +9,7 @@ use crate::call::Signature;
 ///
 /// The first six are found on the GPU, and come from the stream's next wait. A rank that is late or
 /// dead gives none of these, but an [`ErrorKind::Timeout`] that names it.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
     /// Two ranks made different calls.
@@ -146,10 +146,7 @@ impl Fault {
     pub fn of(error: &cuda_134::Error) -> Option<Self> {
         match error.kind() {
             &ErrorKind::Custom { code, values, .. } => Self::of_kernel(code, values),
-            ErrorKind::Library { cause, .. } => {
-                let cause: &dyn std::error::Error = &**cause;
-                cause.downcast_ref().cloned()
-            }
+            ErrorKind::Library { cause, .. } => cause.downcast_ref().cloned(),
             _ => None,
         }
     }
@@ -177,7 +174,7 @@ impl Fault {
 /// Gives the kernels' failures their messages.
 pub(crate) fn describe_failures() {
     for code in FIRST_CODE..FIRST_CODE + CODES {
-        cuda_134::describe_failure(code, |code, values| {
+        cuda_134::device_header::describe_failure(code, |code, values| {
             Fault::of_kernel(code, values).map_or_else(String::new, |fault| fault.to_string())
         });
     }

@@ -1,8 +1,9 @@
 //! The kernels, and the choice of an algorithm and a grid for one call.
 
+use cuda_134::device_header::{ReportingStatus, SelfFenced};
 use cuda_134::{
-    Argument, Device, DeviceBuffer, DeviceSlice, Kernel, LaunchConfig, MulticastWindow,
-    ReportingStatus, Result, SelfFenced, Stream, Value, Window,
+    Argument, Device, DeviceBuffer, DeviceSlice, Kernel, LaunchConfig, MulticastWindow, Result,
+    Stream, Value, Window,
 };
 
 use crate::call::{Algorithm, Call, Collective, Request};

@@ -39,7 +39,7 @@ mod launch;
 mod layout;
 mod operations;
 
-pub use builder::Builder;
+pub use builder::CollectivesBuilder;
 #[doc(no_inline)]
 pub use cuda_134::{Max, Min, Sum};
 pub use element::{Element, Operator, Product};

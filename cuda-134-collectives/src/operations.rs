@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytemuck::Pod;
 use cuda_134::{DeviceSlice, Local, Result, Stream, Team, profiling};
 
-use crate::builder::Builder;
+use crate::builder::CollectivesBuilder;
 use crate::call::{Collective, Request, Signature};
 use crate::element::{Element, Operator};
 use crate::fault::{Fault, check_range};
@@ -23,7 +23,7 @@ use crate::launch::{Launcher, Operands};
 /// the GPU fail with [`Fault::Concurrent`].
 ///
 /// **Reductions are repeatable.** They combine the ranks in order, so every rank gets the same bits on
-/// every run, whatever the algorithm. Only [`Builder::sums_in_switch`] changes that.
+/// every run, whatever the algorithm. Only [`CollectivesBuilder::sums_in_switch`] changes that.
 ///
 /// # Errors
 ///
@@ -47,14 +47,14 @@ impl Collectives {
     ///
     /// # Errors
     ///
-    /// As [`Builder::build`].
+    /// As [`CollectivesBuilder::build`].
     pub fn new(team: &Team, max_bytes: usize) -> Result<Self> {
         Self::builder(team, max_bytes).build()
     }
 
     /// As [`new`](Self::new), with a say in the algorithms.
-    pub fn builder(team: &Team, max_bytes: usize) -> Builder<'_> {
-        Builder::new(team, max_bytes)
+    pub fn builder(team: &Team, max_bytes: usize) -> CollectivesBuilder<'_> {
+        CollectivesBuilder::new(team, max_bytes)
     }
 
     pub(crate) fn from_parts(team: &Team, launcher: Launcher) -> Self {

@@ -75,6 +75,7 @@ use crate::stream::{Capture, Stream};
 /// it lives, a view, a rebind or a close of one gives [`ErrorKind::InGraph`](crate::ErrorKind::InGraph).
 /// It may be dropped while a replay is still running.
 #[doc(alias = "CUgraphExec", alias = "CUgraph")]
+#[must_use = "its work runs only when it is replayed"]
 pub struct Graph {
     instance: Arc<OwnedHandle<CUgraphExec>>,
     /// Whether it ends with pointer writes that have yet to be released to the fabric.

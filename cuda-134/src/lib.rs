@@ -27,11 +27,11 @@
 //! | learn it step by step | the [`guide`] |
 //! | keep SMs and memory on one die | [`Device::locality_domains`], [`Device::split`] |
 //! | find and move the pages of unified memory | [`Driver::residency`], [`Stream::prefetch`], [`Device::memory_mode`] |
-//! | move the pages of a cache by lists of indices | [`Stream::put_indexed`] |
-//! | move the rows or the faces of a 2-D or 3-D array | [`Stream::put_strided`], [`Rows`] |
+//! | move pages by index, or the faces of a 2-D or 3-D array | [`layout`] |
+//! | update a counter on another GPU | [`atomic`] |
 //! | replay a step as a CUDA graph | [`graph`] |
-//! | run one's own kernel | [`Module`], [`DEVICE_HEADERS`] |
-//! | work beside another CUDA library | [`Device::borrow_stream`], [`Stream::lend`] |
+//! | run a custom kernel | [`Module`], [`device_header`] |
+//! | work beside another CUDA library | [`interop`] |
 //! | read a timeline in Nsight Systems | [`profiling`] |
 //! | write a communication library | [`Team`], [`Signal`], [`Multicast`], [`Batch`] |
 //!
@@ -81,8 +81,12 @@
 //! | `sim` | the simulated driver, as the module `sim` and `Driver::simulated` |
 //! | `half` | reductions of `half::f16` and `half::bf16` |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+pub mod atomic;
 mod context;
 mod device;
+pub mod device_header;
 mod driver;
 mod error;
 mod fabric;
@@ -93,8 +97,10 @@ pub mod graph;
 #[cfg(all(doc, not(doctest)))]
 #[doc = include_str!("../guide.md")]
 pub mod guide {}
+pub mod interop;
 #[cfg(all(feature = "launcher", target_os = "linux"))]
 pub mod launcher;
+pub mod layout;
 mod locality;
 mod memory;
 mod module;
@@ -113,23 +119,16 @@ pub use device::{Capabilities, Clique, CliqueKind, Device, MpsClient, Uuid};
 pub use driver::{Driver, Version};
 pub use error::{
     Awaited, Code, Error, ErrorKind, LoadFailure, MpsFault, Operation, Result, TicketFault,
-    describe_failure,
 };
 pub use fabric::{
-    Atomic, Batch, BatchBuilder, Bindable, BitAnd, BitOr, BitXor, Counter, DEVICE_HEADERS,
-    Endpoint, EndpointBuilder, EndpointLimits, FetchReduction, IdRange, Importer, LocalSignal, Max,
-    Min, Multicast, MulticastBuilder, MulticastSlice, Pages, Peer, PeerCounter, PeerSlice,
-    PullReduction, Reduction, Remote, Replicated, Rows, Signal, Sum, Target, Ticket, Transport,
-    with_device_header,
+    Batch, BatchBuilder, Bindable, BitAnd, BitOr, BitXor, DEVICE_HEADERS, Endpoint,
+    EndpointBuilder, EndpointLimits, IdRange, Importer, LocalSignal, Max, Min, Multicast,
+    MulticastBuilder, MulticastSlice, Peer, PeerSlice, PullReduction, Reduction, Remote,
+    Replicated, Signal, Sum, Target, Ticket, Transport,
 };
 pub use locality::{Domain, GreenContext, Partition, Striped, Workqueues};
-pub use memory::{
-    DeviceBuffer, DeviceSlice, Lease, Local, Managed, MemoryInfo, Pinned, View, ViewMut,
-};
-pub use module::{
-    Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, RawArgument, ReportingStatus,
-    SelfFenced, StreamStatus, Value,
-};
+pub use memory::{DeviceBuffer, DeviceSlice, Local, Managed, MemoryInfo, Pinned, View, ViewMut};
+pub use module::{Argument, Arguments, Dim3, Kernel, LaunchConfig, Module, StreamStatus, Value};
 pub use residency::{
     Advice, Evidence, Location, MemoryMode, MemoryModeReport, Residency, ResidencyQuery, Run,
     Unified,

@@ -1,7 +1,8 @@
 //! Programs in which a remote atomic stands between earlier writes and later reads, in each proxy.
 
+use cuda_134::atomic::Counter;
 use cuda_134::sim::Machine;
-use cuda_134::{Counter, Driver, Endpoint, Result, Transport};
+use cuda_134::{Driver, Endpoint, Result, Transport};
 
 use crate::cases::{Case, read, write_and_only_release};
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use cuda_134::sim::{Machine, Simulator};
 use cuda_134::{Driver, Result, Team, Threads, Transport};
-use cuda_134_collectives::{Builder, Collectives, Sum};
+use cuda_134_collectives::{Collectives, CollectivesBuilder, Sum};
 
 use crate::cases::Case;
 use crate::{Mutant, header, mutants, only_the_listed_of};
@@ -22,7 +22,7 @@ const FABRIC: &str = include_str!("../../cuda-134-collectives/kernels/ptx/fabric
 const MAPPED: &str = include_str!("../../cuda-134-collectives/kernels/ptx/mapped.ptx");
 const SWITCH: &str = include_str!("../../cuda-134-collectives/kernels/ptx/switch.ptx");
 
-type Settings = fn(Builder) -> Builder;
+type Settings = fn(CollectivesBuilder) -> CollectivesBuilder;
 
 /// The instruction without its operands.
 fn opcode<'a>(mutant: &Mutant<'a>) -> &'a str {

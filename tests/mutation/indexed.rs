@@ -1,6 +1,7 @@
 //! Has the programs of `cases.rs` and `neighbours.rs` move their range as pages.
 
-use cuda_134::{DeviceBuffer, DeviceSlice, Pages, PeerSlice, Result, Signal, Stream};
+use cuda_134::layout::Pages;
+use cuda_134::{DeviceBuffer, DeviceSlice, PeerSlice, Result, Signal, Stream};
 
 use crate::cases::{self, Case, Form};
 use crate::neighbours;

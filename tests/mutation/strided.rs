@@ -1,6 +1,7 @@
 //! Has the programs of `cases.rs` and `neighbours.rs` move their range as two rows with a gap.
 
-use cuda_134::{DeviceSlice, PeerSlice, Result, Rows, Signal, Stream};
+use cuda_134::layout::Rows;
+use cuda_134::{DeviceSlice, PeerSlice, Result, Signal, Stream};
 
 use crate::cases::{self, Case, Form};
 use crate::neighbours;

@@ -2,9 +2,10 @@
 
 use std::fmt::Debug;
 
+use cuda_134::atomic::{Atomic, Counter, FetchReduction};
 use cuda_134::{
-    Atomic, BitAnd, BitOr, BitXor, Counter, Device, Endpoint, FetchReduction, Kernel, LaunchConfig,
-    Max, Min, Operation, Peer, Result, Stream, StreamStatus, Sum, Transport, Version,
+    BitAnd, BitOr, BitXor, Device, Endpoint, Kernel, LaunchConfig, Max, Min, Operation, Peer,
+    Result, Stream, StreamStatus, Sum, Transport, Version,
 };
 use half::{bf16, f16};
 use harness::{mentions, portable};

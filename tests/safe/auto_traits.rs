@@ -63,20 +63,39 @@ fn every_type_of_the_safe_layer_may_cross_threads() {
         IdRange, Importer<f32>, LocalSignal, Multicast<f32>, MulticastBuilder<f32>,
         MulticastSlice<f32>, Peer<f32>, PeerSlice<f32>, Signal, Ticket, Transport,
         BitAnd, BitOr, BitXor, Max, Min, Sum,
-        Counter<u32>, PeerCounter<u32>, Pages, Rows,
         Domain, GreenContext, Partition, Striped<f32>, Workqueues,
-        DeviceBuffer<f32>, DeviceSlice<f32>, Lease<f32>, Managed<f32>, MemoryInfo, Pinned<f32>, View<f32>,
+        DeviceBuffer<f32>, DeviceSlice<f32>, Managed<f32>, MemoryInfo, Pinned<f32>, View<f32>,
         ViewMut<f32>,
-        Dim3, Kernel, LaunchConfig, Module, RawArgument, ReportingStatus, SelfFenced<&Window<f32>>, StreamStatus, Value<f32>,
+        Dim3, Kernel, LaunchConfig, Module, StreamStatus, Value<f32>,
         Advice, Evidence, Location, MemoryMode, MemoryModeReport, Residency,
         ResidencyQuery<&Managed<f32>>, Run,
         Awaited, Event, Stream, MulticastWindow<f32>, Team, Threads, Window<f32>, WindowBuilder<f32>,
     };
     let traits = "Pod Zeroable PullReduction Reduction Remote Replicated Target Local Argument \
-                  Arguments Unified Bootstrap Atomic FetchReduction";
+                  Arguments Unified Bootstrap";
     let traits: Vec<_> = traits.split(' ').collect();
     let root = include_str!("../../cuda-134/src/lib.rs");
     assert_eq!(unpinned(root, &pinned, &traits), [""; 0]);
+}
+
+#[portable]
+fn every_type_of_the_topic_modules_may_cross_threads() {
+    let pinned = pin! { send: true, sync: true;
+        atomic::Counter<u32>, atomic::PeerCounter<u32>, layout::Pages, layout::Rows,
+        interop::Lease<f32>, interop::RawArgument,
+        device_header::ReportingStatus, device_header::SelfFenced<&Window<f32>>,
+    };
+    for root in [
+        include_str!("../../cuda-134/src/atomic.rs"),
+        include_str!("../../cuda-134/src/device_header.rs"),
+        include_str!("../../cuda-134/src/interop.rs"),
+        include_str!("../../cuda-134/src/layout.rs"),
+    ] {
+        assert_eq!(
+            unpinned(root, &pinned, &["Atomic", "FetchReduction"]),
+            [""; 0]
+        );
+    }
 }
 
 #[portable]
@@ -91,9 +110,8 @@ fn every_type_of_the_mps_module_may_cross_threads() {
 
 #[portable]
 fn every_type_of_the_collectives_may_cross_threads() {
-    use cuda_134_collectives::{Builder, Collectives, Fault, Product};
-    let pinned =
-        pin! { send: true, sync: true; Builder, Collectives, Fault, Max, Min, Product, Sum };
+    use cuda_134_collectives::{Collectives, CollectivesBuilder, Fault, Product};
+    let pinned = pin! { send: true, sync: true; CollectivesBuilder, Collectives, Fault, Max, Min, Product, Sum };
     let root = include_str!("../../cuda-134-collectives/src/lib.rs");
     assert_eq!(unpinned(root, &pinned, &["Element", "Operator"]), [""; 0]);
 }

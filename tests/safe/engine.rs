@@ -1,6 +1,7 @@
 //! Copies to and from a peer by the copy engines.
 
-use cuda_134::{Endpoint, Operation, Rows, Transport};
+use cuda_134::layout::Rows;
+use cuda_134::{Endpoint, Operation, Transport};
 use harness::{mentions, portable};
 
 use crate::rig::gb200;

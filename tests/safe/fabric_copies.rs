@@ -1,7 +1,8 @@
 //! Copies over the fabric by the copy engines, which take a 13.5 driver, and lists of copies.
 
+use cuda_134::layout::Rows;
 use cuda_134::sim::Machine;
-use cuda_134::{Endpoint, LaunchConfig, Multicast, Result, Rows, StreamStatus, Transport};
+use cuda_134::{Endpoint, LaunchConfig, Multicast, Result, StreamStatus, Transport};
 use harness::{mentions, portable};
 use proptest::prelude::*;
 

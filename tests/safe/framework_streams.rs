@@ -5,7 +5,8 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuda_134::{Device, Endpoint, Partition, RawArgument, Result, Stream, StreamStatus, Value};
+use cuda_134::interop::RawArgument;
+use cuda_134::{Device, Endpoint, Partition, Result, Stream, StreamStatus, Value};
 use cuda_sys_134::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUmodule, CUstreamCaptureMode};
 use harness::{mentions, patient, portable};
 

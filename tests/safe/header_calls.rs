@@ -3,7 +3,7 @@
 use cuda_134::sim::Machine;
 use cuda_134::{
     Device, Endpoint, LaunchConfig, Module, Multicast, Operation, Result, StreamStatus,
-    with_device_header,
+    device_header,
 };
 use half::f16;
 use harness::{mentions, portable};
@@ -324,8 +324,9 @@ fn a_kernels_own_error_or_a_bad_scratch_fails_the_stream_and_drops_its_signals()
 
 #[portable]
 fn source_with_the_header_in_front_needs_no_include_path_and_keeps_its_lines() {
-    let text =
-        with_device_header(" # include <cuda_134/device.cuh> // ours\n#include <other.h>\nint x;");
+    let text = device_header::prepend(
+        " # include <cuda_134/device.cuh> // ours\n#include <other.h>\nint x;",
+    );
     let (header, source) = text.split_once("#line 1 \"kernel.cu\"\n").unwrap();
     assert_eq!(source, "\n#include <other.h>\nint x;\n");
     assert!(!header.contains("\n#include") && !header.contains("#pragma once"));

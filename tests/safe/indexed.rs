@@ -1,7 +1,8 @@
 //! Indexed transfers, on both transports.
 
+use cuda_134::layout::Pages;
 use cuda_134::sim::Machine;
-use cuda_134::{Device, Endpoint, Multicast, Operation, Pages, Result, Transport};
+use cuda_134::{Device, Endpoint, Multicast, Operation, Result, Transport};
 use harness::{mentions, portable};
 use proptest::prelude::*;
 

@@ -2,10 +2,8 @@
 
 use std::fmt;
 
-use cuda_134::{
-    Argument, Endpoint, Error, ErrorKind, LaunchConfig, Result, SelfFenced, Stream, StreamStatus,
-    describe_failure,
-};
+use cuda_134::device_header::{SelfFenced, describe_failure};
+use cuda_134::{Argument, Endpoint, Error, ErrorKind, LaunchConfig, Result, Stream, StreamStatus};
 use harness::{mentions, portable};
 
 use crate::header_calls::module;
@@ -32,10 +30,34 @@ fn a_librarys_error_keeps_its_message_and_its_type_through_a_capture() {
         let ErrorKind::Library { cause, .. } = error.kind() else {
             panic!("{error:?}");
         };
-        let cause: &dyn std::error::Error = &**cause;
         assert_eq!(cause.downcast_ref(), Some(&NoSuchExpert(9)));
         Ok(())
     });
+}
+
+#[portable]
+fn a_librarys_error_may_be_of_any_type_and_keeps_its_source() {
+    fn is_unwind_safe(_: &(impl std::panic::UnwindSafe + std::panic::RefUnwindSafe)) {}
+
+    #[derive(Debug)]
+    struct Routing(std::io::Error);
+    impl fmt::Display for Routing {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("cannot route")
+        }
+    }
+    impl std::error::Error for Routing {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    let error = Error::library(Routing(std::io::Error::other("no table")));
+    is_unwind_safe(&error);
+    assert_eq!(error.to_string(), "cannot route");
+    let source = std::error::Error::source(&error).map(ToString::to_string);
+    assert_eq!(source.as_deref(), Some("no table"));
+    assert_eq!(Error::library("only words").to_string(), "only words");
 }
 
 #[portable]

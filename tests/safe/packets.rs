@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use cuda_134::device_header::SelfFenced;
 use cuda_134::sim::Machine;
 use cuda_134::{
-    Argument, Awaited, Endpoint, ErrorKind, LaunchConfig, Multicast, Operation, Result, SelfFenced,
-    Stream, StreamStatus,
+    Argument, Awaited, Endpoint, ErrorKind, LaunchConfig, Multicast, Operation, Result, Stream,
+    StreamStatus,
 };
 use harness::{mentions, portable};
 

@@ -3,9 +3,10 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use cuda_134::layout::Rows;
 use cuda_134::sim::Machine;
 use cuda_134::{
-    Device, DeviceSlice, Endpoint, Max, Multicast, Operation, PeerSlice, Pod, Result, Rows, Signal,
+    Device, DeviceSlice, Endpoint, Max, Multicast, Operation, PeerSlice, Pod, Result, Signal,
     Stream, Sum, Transport,
 };
 use half::f16;

@@ -4,10 +4,9 @@
 use std::time::Duration;
 use std::{env, thread};
 
+use cuda_134::layout::{Pages, Rows};
 use cuda_134::sim::{Machine, Simulator};
-use cuda_134::{
-    Driver, Endpoint, LaunchConfig, Multicast, Pages, Result, Rows, Sum, Team, Threads, Transport,
-};
+use cuda_134::{Driver, Endpoint, LaunchConfig, Multicast, Result, Sum, Team, Threads, Transport};
 use cuda_134_collectives::Collectives;
 
 const KIB: usize = 1 << 10;

@@ -4,7 +4,7 @@
 use std::error::Error;
 
 use cuda_134::sim::{Machine, Simulator};
-use cuda_134::{Driver, Endpoint, LaunchConfig, StreamStatus, with_device_header};
+use cuda_134::{Driver, Endpoint, LaunchConfig, StreamStatus, device_header};
 use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
 
 const PAGE: &str = include_str!("../../docs/device-header.md");
@@ -25,8 +25,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         arch: Some("compute_90"),
         ..Default::default()
     };
-    let outcome =
-        compile_ptx_with_opts(with_device_header(&format!("{source}#error here")), options);
+    let outcome = compile_ptx_with_opts(
+        device_header::prepend(&format!("{source}#error here")),
+        options,
+    );
     let (message, line) = (
         outcome.err().ok_or("#error compiles")?.to_string(),
         source.lines().count() + 1,
@@ -43,7 +45,7 @@ fn send(driver: &Driver, source: &str) -> Result<(), Box<dyn Error>> {
         options: vec![format!("--gpu-architecture=compute_{major}{minor}")],
         ..Default::default()
     };
-    let ptx = compile_ptx_with_opts(with_device_header(source), options)?;
+    let ptx = compile_ptx_with_opts(device_header::prepend(source), options)?;
     let send = device.load_ptx(&ptx.to_src())?.kernel("send")?;
 
     let values = Vec::from_iter((0..5000_u16).map(f32::from));

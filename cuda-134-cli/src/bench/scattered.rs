@@ -2,9 +2,8 @@
 //!
 //! All four do the same work: they move evenly spaced rows into one range of the peer.
 
-use cuda_134::{
-    DeviceBuffer, Endpoint, Kernel, LaunchConfig, Pages, Peer, Rows, Stream, Transport,
-};
+use cuda_134::layout::{Pages, Rows};
+use cuda_134::{DeviceBuffer, Endpoint, Kernel, LaunchConfig, Peer, Stream, Transport};
 
 use super::case::{Cell, Work};
 use super::layout::bytes;

@@ -1,6 +1,7 @@
 //! The check of remote atomics.
 
-use cuda_134::{BitAnd, BitOr, BitXor, Counter, Max, Min};
+use cuda_134::atomic::Counter;
+use cuda_134::{BitAnd, BitOr, BitXor, Max, Min};
 
 use super::data::{compare, values};
 use super::link::Link;

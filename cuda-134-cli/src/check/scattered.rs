@@ -1,6 +1,7 @@
 //! Checks of indexed and strided transfers, with the elements around them left alone.
 
-use cuda_134::{Pages, Peer, Rows, Signal, Sum};
+use cuda_134::layout::{Pages, Rows};
+use cuda_134::{Peer, Signal, Sum};
 
 use super::data::{compare, values};
 use super::link::{Link, large};

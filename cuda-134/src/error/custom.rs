@@ -15,7 +15,7 @@ static DESCRIBERS: Mutex<BTreeMap<u32, Describe>> = Mutex::new(BTreeMap::new());
 ///
 /// ```
 /// const NO_SUCH_EXPERT: u32 = 0x6d0e_0001;
-/// cuda_134::describe_failure(NO_SUCH_EXPERT, |_, [token, expert, ..]| {
+/// cuda_134::device_header::describe_failure(NO_SUCH_EXPERT, |_, [token, expert, ..]| {
 ///     format!("token {token} is routed to expert {expert}, which does not exist")
 /// });
 /// ```

@@ -19,11 +19,10 @@ pub enum LoadFailure {
 }
 
 /// What a wait was for when it reached its deadline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Awaited {
     /// One of an endpoint's signals.
-    #[error("a signal (number {index} was to reach {wanted}, and was at {seen})")]
     #[non_exhaustive]
     Signal {
         /// Its index in the endpoint.
@@ -34,7 +33,6 @@ pub enum Awaited {
         seen: u64,
     },
     /// Another rank of a team, at a barrier.
-    #[error("a signal (rank {rank} was to reach barrier {wanted}, and had reached {seen})")]
     #[non_exhaustive]
     Barrier {
         /// One of the ranks that had not arrived.
@@ -45,13 +43,10 @@ pub enum Awaited {
         seen: u64,
     },
     /// The kernel did not say: it was built with the device header of version 0.1.0.
-    #[error("a signal")]
     Unknown,
     /// A stream's queued work, which a future was waiting for.
-    #[error("queued work")]
     Work,
     /// A packet from another rank, as in a collective.
-    #[error("rank {rank} (its packet was to have the tag {wanted}, and the last had {seen})")]
     #[non_exhaustive]
     Packet {
         /// One of the ranks whose packet had not come.
@@ -61,6 +56,31 @@ pub enum Awaited {
         /// The tag of the packet that was there.
         seen: u64,
     },
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal {
+                index,
+                wanted,
+                seen,
+            } => write!(
+                f,
+                "a signal (number {index} was to reach {wanted}, and was at {seen})"
+            ),
+            Self::Barrier { rank, wanted, seen } => write!(
+                f,
+                "a signal (rank {rank} was to reach barrier {wanted}, and had reached {seen})"
+            ),
+            Self::Packet { rank, wanted, seen } => write!(
+                f,
+                "rank {rank} (its packet was to have the tag {wanted}, and the last had {seen})"
+            ),
+            Self::Unknown => f.write_str("a signal"),
+            Self::Work => f.write_str("queued work"),
+        }
+    }
 }
 
 /// How the Multi-Process Service failed.

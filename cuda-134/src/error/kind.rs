@@ -1,7 +1,7 @@
 //! The causes of errors, and their messages.
 
 use std::ops::Range;
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -609,7 +609,7 @@ pub enum ErrorKind {
         pages: usize,
     },
 
-    /// One's own kernel asked the device header for something that it refused.
+    /// A custom kernel asked the device header for something that it refused.
     #[error("a kernel on GPU {device} {problem}, and the stream's later transfers were skipped")]
     #[non_exhaustive]
     Refused {
@@ -619,15 +619,15 @@ pub enum ErrorKind {
         problem: &'static str,
     },
 
-    /// A library that is built on this crate refused a call, for a cause of its own.
-    #[error("{cause}")]
+    /// Another library's error. The message and the source are its own.
+    #[error(transparent)]
     #[non_exhaustive]
     Library {
         /// What it gave to [`Error::library`](crate::Error::library), which can be downcast.
-        cause: Arc<dyn std::error::Error + Send + Sync + RefUnwindSafe>,
+        cause: Arc<dyn std::error::Error + Send + Sync>,
     },
 
-    /// One's own kernel failed its stream, with the device header's `require` or `Status::fail`.
+    /// A custom kernel failed its stream, with the device header's `require` or `Status::fail`.
     #[error(
         "a kernel on GPU {device} failed, and the stream's later transfers were skipped: {}",
         super::custom::describe(*code, *values)
@@ -683,6 +683,10 @@ pub enum ErrorKind {
         device: usize,
     },
 }
+
+// Only the cause of `Library` lacks these, and it can be read but never changed.
+impl UnwindSafe for ErrorKind {}
+impl RefUnwindSafe for ErrorKind {}
 
 /// The end of a timeout's message, if two `ranks` of a team are on one GPU.
 pub(crate) fn shared_gpu_warning(ranks: Option<[usize; 2]>) -> String {

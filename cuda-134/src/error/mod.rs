@@ -10,7 +10,6 @@ mod detail;
 mod kind;
 
 use std::fmt;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use cuda_sys_134::{CallError, LoadError};
@@ -44,10 +43,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Box<ErrorKind>);
 
 impl Error {
-    /// Wraps the error of a library that is built on this crate, as [`ErrorKind::Library`]. Its calls
-    /// can then be mixed with this crate's, as in the closure of [`Stream::capture`](crate::Stream::capture).
-    pub fn library(cause: impl std::error::Error + Send + Sync + RefUnwindSafe + 'static) -> Self {
-        let cause = Arc::new(cause);
+    /// Wraps another library's error, or a message, as [`ErrorKind::Library`]. It can then pass through
+    /// a closure that returns this crate's errors, as that of [`Stream::capture`](crate::Stream::capture).
+    ///
+    /// ```
+    /// use std::num::ParseIntError;
+    ///
+    /// use cuda_134::{Error, ErrorKind};
+    ///
+    /// let error = "four".parse::<u32>().map_err(Error::library).unwrap_err();
+    /// assert_eq!(error.to_string(), "invalid digit found in string");
+    /// assert!(matches!(error.kind(), ErrorKind::Library { cause, .. } if cause.is::<ParseIntError>()));
+    /// ```
+    pub fn library(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = Arc::from(cause.into());
         ErrorKind::Library { cause }.into()
     }
 

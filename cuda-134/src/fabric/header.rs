@@ -2,7 +2,7 @@
 
 /// The device header, `<cuda_134/device.cuh>`, and all that it includes: pairs of a name and a text.
 ///
-/// Write them under a folder for nvcc's `-I`, or use [`with_device_header`] for NVRTC. Kernels that were
+/// Write them under a folder for nvcc's `-I`, or use [`prepend`] for NVRTC. Kernels that were
 /// built with an earlier version's headers keep working. The comments in `device.cuh`, and the repository's
 /// `docs/device-header.md`, describe what a kernel can do.
 ///
@@ -62,7 +62,7 @@ pub const DEVICE_HEADERS: &[(&str, &str)] = &[
 /// Name the target, since NVRTC's default is too old.
 ///
 /// ```
-/// let text = cuda_134::with_device_header(
+/// let text = cuda_134::device_header::prepend(
 ///     r#"#include <cuda_134/device.cuh>
 ///     extern "C" __global__ void give_up(cuda_134::Status status) { status.fail(1); }"#,
 /// );
@@ -71,7 +71,7 @@ pub const DEVICE_HEADERS: &[(&str, &str)] = &[
 /// //   let options = CompileOptions { arch: Some("compute_100"), ..Default::default() };
 /// //   let module = device.load_ptx(&compile_ptx_with_opts(text, options)?.to_src())?;
 /// ```
-pub fn with_device_header(source: &str) -> String {
+pub fn prepend(source: &str) -> String {
     let mut text = String::new();
     expand(DEVICE_HEADERS[0], &mut Vec::new(), &mut text);
     text += "#line 1 \"kernel.cu\"\n";

@@ -38,7 +38,7 @@ pub use endpoint::{
     Bindable, Endpoint, EndpointBuilder, EndpointLimits, IdRange, LocalSignal, Ticket,
 };
 pub(crate) use endpoint::{BindableMemory, CountedOps, EndpointState, Packs, Place, WeakEndpoint};
-pub use header::{DEVICE_HEADERS, with_device_header};
+pub use header::{DEVICE_HEADERS, prepend};
 pub(crate) use layout::DEFAULT_SIGNALS;
 pub use multicast::{Multicast, MulticastBuilder, MulticastSlice, Replicated};
 pub(crate) use multicast::{MulticastConfig, PendingMulticast, Replica, check_members};

@@ -26,6 +26,7 @@ use crate::stream::Stream;
 /// stream.fence(&cache)?;
 /// # Ok::<(), cuda_134::Error>(())
 /// ```
+#[must_use = "it keeps the memory only while it lives"]
 pub struct Lease<T: Pod> {
     region: Region,
     span: Span,

@@ -6,14 +6,14 @@ mod streams;
 
 use cuda_134::sim::Machine;
 use cuda_134::{Result, Stream, Team};
-use cuda_134_collectives::{Builder, Collectives};
+use cuda_134_collectives::{Collectives, CollectivesBuilder};
 use harness::ranks::{self, Rank};
 
 /// Joins the team, and runs `test` on collectives of `max_bytes` with these settings.
 fn with(
     rank: Rank,
     max_bytes: usize,
-    settings: impl Fn(Builder) -> Builder,
+    settings: impl Fn(CollectivesBuilder) -> CollectivesBuilder,
     test: impl FnOnce(&Team, &Stream, &Collectives) -> Result<()>,
 ) -> Result<()> {
     let team = rank.join()?;

@@ -5,7 +5,7 @@
 
 use cuda_134::sim::Machine;
 use cuda_134::{DeviceSlice, Result, Stream, Team, Transport};
-use cuda_134_collectives::{Builder, Collectives, Element, Max, Min, Product, Sum};
+use cuda_134_collectives::{Collectives, CollectivesBuilder, Element, Max, Min, Product, Sum};
 use fastrand::Rng;
 use half::{bf16, f16};
 use harness::ranks;
@@ -229,7 +229,7 @@ impl Model<'_> {
     }
 }
 
-type Settings = fn(Builder) -> Builder;
+type Settings = fn(CollectivesBuilder) -> CollectivesBuilder;
 
 const ONE_HOP: Settings = |builder| builder.one_hop_up_to(32 << 10);
 const BULK: Settings = |builder| builder.one_hop_up_to(0).multicast(false);

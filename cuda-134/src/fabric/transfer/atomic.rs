@@ -77,7 +77,7 @@ impl Stream {
     /// mapped link without native atomics.
     ///
     /// ```
-    /// # use cuda_134::{Counter, Driver, Endpoint, sim::Machine};
+    /// # use cuda_134::{Driver, Endpoint, sim::Machine, atomic::Counter};
     /// # let driver = Driver::simulated(&Machine::gb200())?;
     /// let next_ticket = Endpoint::<Counter<u32>>::new(&driver.device(0)?, 1)?;
     /// for (turn, device) in (0..).zip(driver.devices()?) {

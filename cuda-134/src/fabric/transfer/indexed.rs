@@ -73,7 +73,7 @@ impl Stream {
     /// link error can.
     ///
     /// ```
-    /// # use cuda_134::{Driver, Endpoint, Pages, sim::Machine};
+    /// # use cuda_134::{Driver, Endpoint, sim::Machine, layout::Pages};
     /// # let driver = Driver::simulated(&Machine::gb200())?;
     /// # let (a, b) = (driver.device(0)?, driver.device(1)?);
     /// let (stream, inbox) = (a.stream()?, Endpoint::<u8>::new(&b, 12)?);

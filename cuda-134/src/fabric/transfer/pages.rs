@@ -15,7 +15,7 @@ const MAX_BYTES: u64 = 1 << 42;
 /// Page `index` of layer `layer` starts at `layer * stride + index * len` in its operand.
 ///
 /// ```
-/// # use cuda_134::Pages;
+/// # use cuda_134::layout::Pages;
 /// // The keys and the values of 40 layers, from a cache of 1,000 pages into one of 3,000.
 /// let pages = Pages::new(8192).layers(80, 1000 * 8192, 3000 * 8192);
 /// ```

@@ -37,7 +37,7 @@ impl Stream {
     ///   and the opposite halo of one grid do. Of two others, one must end before the other starts.
     ///
     /// ```
-    /// # use cuda_134::{Driver, Endpoint, Rows, sim::Machine};
+    /// # use cuda_134::{Driver, Endpoint, sim::Machine, layout::Rows};
     /// # let driver = Driver::simulated(&Machine::gb200())?;
     /// # let (a, b) = (driver.device(0)?, driver.device(1)?);
     /// let (stream, inbox) = (a.stream()?, Endpoint::<u32>::new(&b, 3)?);

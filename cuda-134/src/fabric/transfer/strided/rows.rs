@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, Operation, Result};
 /// operand moves it. A transfer checks it, and takes its elements row by row and plane by plane.
 ///
 /// ```
-/// use cuda_134::Rows;
+/// use cuda_134::layout::Rows;
 ///
 /// // Faces of a grid in which x varies fastest.
 /// let (nx, ny, nz) = (40, 30, 20);
