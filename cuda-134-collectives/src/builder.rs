@@ -81,7 +81,6 @@ impl<'a> CollectivesBuilder<'a> {
     /// [`Fault::OutOfRange`] for more than 1,024 ranks or a setting past its limit, or the team's own.
     pub fn build(self) -> Result<Collectives> {
         let (team, device) = (self.team, self.team.device());
-        team.require_signals()?;
         describe_failures();
         let own = Kernels::load(device, self.sums_in_switch)
             .and_then(|kernels| Ok((kernels, device.alloc(STATE_WORDS)?)));

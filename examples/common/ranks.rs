@@ -24,8 +24,6 @@ pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
 
 #[cfg(not(feature = "mpi"))]
 pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
-    use cuda_134::Threads;
-
     #[cfg(target_os = "linux")]
     if cuda_134::launcher::is_present() {
         let bootstrap = cuda_134::launcher::from_env()?;
@@ -36,29 +34,5 @@ pub fn run(driver: &Driver, rank: fn(&Team) -> Result) -> Result {
         return Ok(team.close()?);
     }
 
-    let run_rank = |ordinal, bootstrap| -> Result {
-        let team = Team::new(&driver.device(ordinal)?, bootstrap)?;
-        rank(&team)?;
-        Ok(team.close()?)
-    };
-    std::thread::scope(|scope| {
-        let group = Threads::group(driver.device_count())
-            .into_iter()
-            .enumerate();
-        let threads: Vec<_> = group
-            .map(|(ordinal, bootstrap)| scope.spawn(move || run_rank(ordinal, bootstrap)))
-            .collect();
-        let mut failed = 0;
-        for (rank, thread) in threads.into_iter().enumerate() {
-            if let Err(error) = thread.join().unwrap_or(Err("it panicked".into())) {
-                eprintln!("rank {rank}: {error}");
-                failed += 1;
-            }
-        }
-        if failed == 0 {
-            Ok(())
-        } else {
-            Err(format!("{failed} rank(s) failed").into())
-        }
-    })
+    Team::on_threads(&driver.devices()?, rank).map(drop)
 }

@@ -58,7 +58,7 @@ fn without_imex_a_team_of_blind_ranks_forms_and_says_what_cannot_work() {
             let kernel = module(device)?.kernel("gather_by_block")?;
             let arguments = (StreamStatus, team, &window, Value([0; 6]), &data, &data);
             for outcome in [
-                team.require_signals(),
+                team.window_builder::<u8>(1).signals(1).build().map(drop),
                 stream.barrier(team),
                 stream.signal(peer.signal(0)?),
                 stream.reduce(Sum, &data, peer),

@@ -14,7 +14,10 @@ fn each_rank_is_reached_up_to_its_own_length_from_the_host_and_from_kernels() {
         ranks::portable(machine, &[0, 1, 0], |rank| {
             let team = rank.join()?;
             let (device, me, size) = (team.device(), team.rank(), team.size());
-            let window = team.window_builder::<u32>(LENGTHS[me]).uneven().build()?;
+            let window = team
+                .window_builder::<u32>(LENGTHS[me])
+                .uneven(true)
+                .build()?;
             let (stream, module) = (device.stream()?, module(device)?);
             assert_eq!(window.len(), LENGTHS[me]);
 
@@ -53,7 +56,7 @@ fn each_rank_is_reached_up_to_its_own_length_from_the_host_and_from_kernels() {
 fn every_rank_must_ask_for_it_and_multicast_cannot_have_it() {
     ranks::clean(Machine::gb200(), &[0, 0], |rank| {
         let team = rank.join()?;
-        let uneven = || team.window_builder::<u8>(team.rank()).uneven();
+        let uneven = || team.window_builder::<u8>(team.rank()).uneven(true);
         let feature = "an uneven multicast window";
         assert_fails!(uneven().build_multicast() => Unsupported { feature });
         let words = mentions(&["an uneven window"]);

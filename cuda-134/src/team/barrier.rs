@@ -40,19 +40,6 @@ impl Barrier {
     }
 }
 
-impl Team {
-    /// Checks that every rank can signal every other, as barriers and most collectives need. All ranks
-    /// get the same answer, and it is no collective.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) if the team has no IMEX channel, and
-    /// the GPU of one rank is not visible to the process of another. It says what to change.
-    pub fn require_signals(&self) -> Result<()> {
-        self.barrier.as_ref().map(drop).map_err(Clone::clone)
-    }
-}
-
 impl Argument for Team {}
 
 impl Lower for Team {
@@ -82,7 +69,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// Those of [`Team::require_signals`].
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) on every rank if the team has no IMEX
+    /// channel, and the GPU of one rank is not visible to the process of another. It says what to change.
     pub fn barrier(&self, team: &Team) -> Result<()> {
         mark!("barrier of {} ranks", team.size());
         self.device().check_same(Operation::Wait, team.device())?;

@@ -27,6 +27,8 @@ pub struct WindowBuilder<T: Pod> {
     pub(super) len: usize,
     pub(super) uneven: bool,
     pub(super) signals: u32,
+    /// Whether the caller has asked for signals, and so relies on them.
+    needs_signals: bool,
     transport: Option<Transport>,
     domain: Option<usize>,
     pub(super) counted: Option<bool>,
@@ -54,6 +56,7 @@ impl<T: Pod> WindowBuilder<T> {
             len,
             uneven: false,
             signals: DEFAULT_SIGNALS,
+            needs_signals: false,
             transport: None,
             domain: None,
             counted: None,
@@ -62,7 +65,7 @@ impl<T: Pod> WindowBuilder<T> {
         }
     }
 
-    /// Lets each rank give a length of its own, 0 included. Every rank must ask for this, and a
+    /// Whether each rank gives a length of its own, 0 included. All ranks must agree on this, and a
     /// multicast window cannot have it.
     ///
     /// [`Window::peer`] then has that rank's length, as does `peer(rank).size()` in a kernel.
@@ -71,18 +74,21 @@ impl<T: Pod> WindowBuilder<T> {
     /// # use cuda_134::{Driver, Team, Threads, sim::Machine};
     /// # let device = Driver::simulated(&Machine::gb200())?.device(0)?;
     /// # let team = Team::new(&device, Threads::group(1).remove(0))?;
-    /// let rows = team.window_builder::<f32>(100 + team.rank()).uneven().build()?;
+    /// let rows = team.window_builder::<f32>(100 + team.rank()).uneven(true).build()?;
     /// assert_eq!(rows.peer(team.size() - 1)?.len(), 99 + team.size());
     /// # Ok::<(), cuda_134::Error>(())
     /// ```
-    pub fn uneven(mut self) -> Self {
-        self.uneven = true;
+    pub fn uneven(mut self, uneven: bool) -> Self {
+        self.uneven = uneven;
         self
     }
 
     /// How many signals each rank has, which all must agree on. The default is 64.
+    ///
+    /// A team with no IMEX channel cannot signal a GPU that is hidden from a rank's process. To ask it
+    /// for signals here is [`ErrorKind::Unsupported`] on every rank, when the window is built.
     pub fn signals(mut self, count: u32) -> Self {
-        self.signals = count;
+        (self.signals, self.needs_signals) = (count, count != 0);
         self
     }
 
@@ -229,8 +235,12 @@ impl<T: Pod> WindowBuilder<T> {
             deadline,
             members,
             packs,
+            signals,
             ..
         } = &*self.team;
+        if self.needs_signals {
+            signals.clone()?;
+        }
         let mut builder = Endpoint::builder(device, self.len)
             .signals(self.signals)
             .deadline(*deadline);

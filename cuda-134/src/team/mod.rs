@@ -135,7 +135,7 @@ impl Team {
     ///
     /// Processes need an IMEX channel to use the fabric, or to span nodes. Without one, those of a node
     /// map each other's memory. If they cannot see each other's GPUs either, the team still forms, but
-    /// [has no signals](Self::require_signals).
+    /// has no [signals](WindowBuilder::signals) and no [barrier](crate::Stream::barrier).
     ///
     /// Give each rank a GPU of its own, chosen by its rank within its node. Of two ranks on one GPU,
     /// one that waits can keep the other from running, and the wait then times out.

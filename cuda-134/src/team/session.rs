@@ -1,6 +1,7 @@
 //! A rank's side of the rounds that collectives are made of, and what it keeps for its peers.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,11 @@ use crate::stream::Tracked;
 
 /// The most ranks in a team. One round of so many gathers 512 MiB.
 const MAX_RANKS: usize = 1 << 20;
+
+thread_local! {
+    /// Whether a round on this thread, of any team, has failed only because another rank failed or left.
+    pub(super) static HEARD_OF_FAILURE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// One rank's sequence of rounds over its bootstrap, and the windows that those have opened.
 pub(super) struct Session {
@@ -139,6 +145,10 @@ impl Session {
             (Err(own), Err(first)) if message::fallback(&own) == message::fallback(&first) => {
                 Err(own)
             }
+            (Ok(_), Err(first)) => {
+                HEARD_OF_FAILURE.set(true);
+                Err(first)
+            }
             (_, payloads) => payloads,
         }
     }
@@ -160,6 +170,9 @@ impl Session {
         let outcome = unsafe { bootstrap.all_gather(mine, all, self.deadline) };
         self.bootstrap = Ok(bootstrap);
         outcome.map_err(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                HEARD_OF_FAILURE.set(true);
+            }
             let shared_gpu = (self.shared_gpu).filter(|_| error.kind() == io::ErrorKind::TimedOut);
             self.poison(ErrorKind::Bootstrap {
                 collective: ours.to_string(),
