@@ -121,7 +121,7 @@ struct Exchange {
 template <class Run>
 INLINE void run_channels(Meeting meeting, const Replicas& replicas, const Call& call, const Operands& operands, Run run) {
   if (!meeting.open(call, operands)) return;
-  const bool announced = meeting.send(true, 0, [](u32) { return cuda_134::Parcel{}; });
+  const bool announced = meeting.send(true, 0, [](u32) { return PacketTransfer{}; });
   if (!meeting.poison_unless(meeting.agree_in_block(call, operands, announced))) return;
 
   // These follow from what the ranks agree on, so all cut the same pieces.

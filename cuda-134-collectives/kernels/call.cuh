@@ -6,6 +6,7 @@
 namespace collectives {
 
 using cuda_134::Packet;
+using cuda_134::PacketTransfer;
 using cuda_134::u16;
 using cuda_134::u32;
 using cuda_134::u64;

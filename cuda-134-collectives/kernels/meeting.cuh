@@ -68,13 +68,13 @@ class Meeting {
     return poison_unless(number != 0);
   }
 
-  // Sends `count` parcels as `cuda_134::send_packets` does, and with them the announcements if `first`.
-  template <class ParcelOf>
-  INLINE bool send(bool first, u32 count, ParcelOf parcel_of) const {
+  // Sends `count` transfers as `cuda_134::send_packets` does, and with them the announcements if `first`.
+  template <class TransferAt>
+  INLINE bool send(bool first, u32 count, TransferAt transfer_at) const {
     const u32 announced = first && blockIdx.x == 0 ? window.ranks() : 0;
     return cuda_134::send_packets(status, shared().scratch, announced + count, [&](u32 i) {
-      if (i >= announced) return parcel_of(i - announced);
-      return cuda_134::Parcel{announcements() + i * ANNOUNCEMENT, mailbox_at(i).slice(0, ANNOUNCEMENT)};
+      if (i >= announced) return transfer_at(i - announced);
+      return PacketTransfer{announcements() + i * ANNOUNCEMENT, mailbox_at(i).slice(0, ANNOUNCEMENT)};
     });
   }
 
@@ -101,6 +101,13 @@ class Meeting {
   // The mailbox of `rank` at this one.
   INLINE const Packet* mailbox_of(u32 rank) const {
     return reinterpret_cast<const Packet*>(window.local()) + mailbox(rank);
+  }
+
+  // Waits for this collective's packet at `place`, unless `seen`, an earlier peek, is that already.
+  INLINE bool settle(const Packet* place, u32 sender, Packet& seen, bool reports = false) const {
+    return seen.tag == number || cuda_134::receive_packet(status, place, number, sender, seen, [&] {
+             if (reports) status.report_start();
+           });
   }
 
   // After a failure the ranks are out of step, so no later collective may run. It gives `good` back.
@@ -186,10 +193,10 @@ class Meeting {
     for (u32 rank = first; rank < window.ranks(); rank += step) {
       const Packet* const places = mailbox_of(rank);
       Packet heard[ANNOUNCEMENT];
-      for (u32 i = 0; i < ANNOUNCEMENT; ++i) heard[i] = cuda_134::peek(places + i);
+      for (u32 i = 0; i < ANNOUNCEMENT; ++i) heard[i] = cuda_134::peek_packet(places + i);
 #pragma unroll
       for (u32 i = 0; i < ANNOUNCEMENT; ++i) {
-        if (!cuda_134::receive(status, places + i, number, rank, heard[i], reports && i == 0)) return false;
+        if (!settle(places + i, rank, heard[i], reports && i == 0)) return false;
       }
       u32 fault = 0;
       u64 theirs = heard[SIGNATURE].value, ours = bits(call.signature);
@@ -204,8 +211,8 @@ class Meeting {
       }
       if (fault != 0) {
         // A failure stops the blocks that have yet to open, and the other ranks need block 0's announcement.
-        Packet own = {};
-        if (cuda_134::receive(status, mailbox_of(window.rank()), number, window.rank(), own)) {
+        Packet own;
+        if (cuda_134::receive_packet(status, mailbox_of(window.rank()), number, window.rank(), own)) {
           status.fail(fault, rank, theirs, ours);
         }
         return false;

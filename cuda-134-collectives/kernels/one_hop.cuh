@@ -53,13 +53,13 @@ struct Tile {
     return meeting.send(announces, ranks - 1, [&](u32 i) {
       const u32 rank = (meeting.window.rank() + 1 + i) % ranks;
       const u64 count = (sent(rank, 0, packets).bytes + PACKET_DATA - 1) / PACKET_DATA;
-      return cuda_134::Parcel{staged(rank), meeting.mailbox_at(rank).slice(ANNOUNCEMENT + first, count)};
+      return PacketTransfer{staged(rank), meeting.mailbox_at(rank).slice(ANNOUNCEMENT + first, count)};
     });
   }
 
   // A first look at a packet. This rank's own never leave shared memory.
   INLINE Packet peek(u32 rank, u32 packet) const {
-    return rank == meeting.window.rank() ? staged(rank)[packet] : cuda_134::peek(place(rank, packet));
+    return rank == meeting.window.rank() ? staged(rank)[packet] : cuda_134::peek_packet(place(rank, packet));
   }
 
   INLINE bool receive_and_reduce(u32 workers) const {
@@ -68,7 +68,7 @@ struct Tile {
     for (u32 packet = threadIdx.x; good && packet < width(); packet += workers) {
       const auto fetch = [&](u32 rank) { return peek(rank, packet); };
       const auto settle = [&](u32 rank, Packet seen) {
-        good = good && cuda_134::receive(meeting.status, place(rank, packet), meeting.number, rank, seen);
+        good = good && meeting.settle(place(rank, packet), rank, seen);
         return Vector{seen.value, 0};
       };
       const Vector total = reduce<PACKET_DATA>(call.signature, meeting.window.ranks(), fetch, settle);
@@ -86,7 +86,7 @@ struct Tile {
       const Span span = placed(rank, packet);
       if (span.bytes == 0) continue;
       Packet seen = peek(rank, packet);
-      if (!cuda_134::receive(meeting.status, place(rank, packet), meeting.number, rank, seen)) return false;
+      if (!meeting.settle(place(rank, packet), rank, seen)) return false;
       store<PACKET_DATA>(operands.output + span.start, span.bytes, {seen.value, 0});
     }
     return true;

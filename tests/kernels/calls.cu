@@ -28,14 +28,14 @@ extern "C" __global__ void send(Status status, const u32* data, Peer<u32> to, Si
   Thread(status, scratch).put_signal(data, to, signal, count);
 }
 
-// Every thread writes down the answer of `test`, `test_next` or `take`.
+// Every thread writes down the answer of `test`, `test_next` or `wait_and_take`.
 extern "C" __global__ void ask(Status status, LocalSignal signal, u32 call, u64 count, u64* answers) {
   __shared__ Scratch<16> scratch;
   Block block(status, scratch);
   u64 answer = 0;
   if (call == 0) answer = block.test(signal, count);
   if (call == 1) answer = block.test_next(signal, count);
-  if (call == 2) block.take(signal, answer);
+  if (call == 2) block.wait_and_take(signal, answer);
   answers[threadIdx.x] = answer;
 }
 
@@ -61,21 +61,23 @@ extern "C" __global__ void check(Status status, const u32* values, u32 limit, Si
   block.require(values[threadIdx.x] <= limit, 7, threadIdx.x, values[threadIdx.x], ~u64{0});
 }
 
-// Sends packets with the values 100, 101 and so on to `bytes` of `to` from `first`, as `parcels` equal parcels.
-extern "C" __global__ void post(Status status, Peer<u8> to, u64 first, u64 bytes, u32 parcels, u64 tag) {
+// Sends packets with the values 100, 101 and so on to `bytes` of `to` from `first`, in `transfers` equal parts.
+extern "C" __global__ void post(Status status, Peer<u8> to, u64 first, u64 bytes, u32 transfers, u64 tag) {
   __shared__ PacketScratch scratch;
   __shared__ Packet packets[160];
   const Peer<Packet> places = to.slice(first, bytes).cast<Packet>();
-  const u32 each = places.size() / parcels;
+  const u32 each = places.size() / transfers;
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < places.size(); i += blockDim.x) packets[i] = {100 + i, tag};
-  send_packets(status, scratch, parcels, [&](u32 i) { return Parcel{packets + i * each, places.slice(i * each, each)}; });
+  send_packets(status, scratch, transfers, [&](u32 i) {
+    return PacketTransfer{packets + i * each, places.slice(i * each, each)};
+  });
 }
 
-// Each thread receives one packet, said to be from rank 7.
+// Each thread receives one packet, said to be from rank 7, into a variable that has its tag already.
 extern "C" __global__ void collect(Status status, const Packet* places, u64 tag, u64* values) {
-  Packet packet = {};
-  if (receive(status, places + threadIdx.x, tag, 7, packet)) values[threadIdx.x] = packet.value;
+  Packet packet = {0, tag};
+  if (receive_packet(status, places + threadIdx.x, tag, 7, packet)) values[threadIdx.x] = packet.value;
 }
 
 extern "C" __global__ void give_up(Status status, u32 code, u64 value) { status.fail(code, value); }

@@ -16,16 +16,16 @@ use crate::rig::{self, gb200, gh200};
 const PACKET: u64 = 16;
 const TAG: u64 = 5;
 
-/// Sends the values from 100 up to `bytes` of `to` from `first`, in `parcels` parcels.
+/// Sends the values from 100 up to `bytes` of `to` from `first`, in so many `transfers`.
 fn post(
     stream: &Stream,
     to: impl Argument,
     (first, bytes): (u64, u64),
-    parcels: u32,
+    transfers: u32,
     threads: u32,
 ) -> Result<()> {
     let kernel = module(stream.device())?.kernel("post")?;
-    let arguments = (StreamStatus, to, first, bytes, parcels, TAG);
+    let arguments = (StreamStatus, to, first, bytes, transfers, TAG);
     // SAFETY: the types are the kernel's, and no test sends more packets than it has room for.
     unsafe { stream.launch(&kernel, LaunchConfig::new(1, threads), arguments) }?;
     stream.synchronize()
@@ -45,17 +45,17 @@ fn collect(stream: &Stream, inbox: &Endpoint<u8>, count: u32, tag: u64) -> Resul
 }
 
 #[portable]
-fn packets_arrive_in_any_number_of_parcels_and_touch_nothing_else() {
+fn packets_arrive_in_any_number_of_transfers_and_touch_nothing_else() {
     for machine in portable::each([gb200(), gh200()]) {
         portable::pair(machine, |_, a, b| {
             let (stream, owner) = (a.stream()?, b.stream()?);
-            // A parcel may be longer than a warp, and there may be more of them than threads.
-            for (packets, parcels, threads) in
+            // A transfer may be longer than a warp, and there may be more of them than threads.
+            for (packets, transfers, threads) in
                 [(1, 1, 32), (70, 1, 64), (140, 70, 32), (99, 99, 64)]
             {
                 let inbox = Endpoint::<u8>::new(&b, 160 * PACKET as usize)?;
                 let bytes = u64::from(packets) * PACKET;
-                post(&stream, inbox.connect(&a)?, (0, bytes), parcels, threads)?;
+                post(&stream, inbox.connect(&a)?, (0, bytes), transfers, threads)?;
                 let expected = Vec::from_iter(100..100 + u64::from(packets));
                 assert_eq!(collect(&owner, &inbox, packets, TAG)?, expected);
                 let rest = owner.download(inbox.local().slice(bytes as usize..)?)?;

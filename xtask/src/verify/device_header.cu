@@ -42,7 +42,9 @@ __global__ void others(Status status, Team team, Window<int> window, Peer<Counte
   group.wait_each(team.ranks(), arrival, 1);
   group.wait_next_each(team.ranks(), arrival, 1);
   group.require(group.test(arrival(0), 1) || group.test_next(arrival(0), 1), 1, *count);
-  group.take(arrival(0), *count);
+  unsigned long taken;
+  group.wait_and_take(arrival(0), taken);
+  group.wait_and_take(arrival(0), *count);
   group.fetch_add(counters, 0, 1, *count);
   group.template fetch_reduce<Op::Max>(counters, 0, 1, *count);
   group.exchange(counters, 0, 1, *count);

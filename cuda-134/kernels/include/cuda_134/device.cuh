@@ -200,56 +200,60 @@ class Issuer : detail::Outbox<Group> {
     return fetch(detail::EXCHANGE + sizeof(T), to.slice(index, 1), value, value, old);
   }
 
-  // Replaces the value only if it has the bits of `expected`.
+  // Replaces the value only if it has the bits of `expected`, and `old` then has them. Unlike
+  // `std::atomic`'s, the result does not say whether it did: as ever, it is false only after a failure.
   template <class T>
   CUDA_134_INLINE bool compare_exchange(Peer<Counter<T>> to, u64 index, typename detail::Same<T>::Type expected,
                                         typename detail::Same<T>::Type value, T& old) {
     return fetch(detail::COMPARE_EXCHANGE + sizeof(T), to.slice(index, 1), value, expected, old);
   }
 
-  // Waits until a signal has been raised `count` times in all, or the stream's deadline passes. The
-  // group may then read what came before those signals. Never wait for another block of the same
-  // GPU, which may not be running. A kernel that is captured in a graph uses `wait_next`.
-  CUDA_134_INLINE bool wait(LocalSignal signal, u64 count) {
-    return wait_each(1, [&](u32) { return signal; }, count);
+  // Waits until a signal has been raised `total` times in all, or the stream's deadline passes. The
+  // group may then read what came before those signals. Wait for another block of the same GPU only
+  // in a cooperative launch. A kernel that is captured in a graph uses `wait_next`.
+  CUDA_134_INLINE bool wait(LocalSignal signal, u64 total) {
+    return wait_each(1, [&](u32) { return signal; }, total);
   }
 
-  // The same, for `count` more than were waited for before, by any kernel or by `Stream::wait_next`.
+  // The same, for `more` beyond those that were waited for before, by any kernel or by `Stream::wait_next`.
   // Each call adds to that total, even after a failure, so only one group of a grid makes it.
-  CUDA_134_INLINE bool wait_next(LocalSignal signal, u64 count) {
-    return wait_next_each(1, [&](u32) { return signal; }, count);
+  CUDA_134_INLINE bool wait_next(LocalSignal signal, u64 more) {
+    return wait_next_each(1, [&](u32) { return signal; }, more);
   }
 
   // The same two for `signal_at(i)`, for each i below `signals`. The threads share them out.
   template <class SignalAt>
-  CUDA_134_INLINE bool wait_each(u32 signals, SignalAt signal_at, u64 count) {
+  CUDA_134_INLINE bool wait_each(u32 signals, SignalAt signal_at, u64 total) {
     return await_each(Awaited::Signal, signals, signal_at, [&](u64 slot) {
-      detail::wait_for_total(slot, count);
-      return count;
+      detail::wait_for_total(slot, total);
+      return total;
     });
   }
 
   template <class SignalAt>
-  CUDA_134_INLINE bool wait_next_each(u32 signals, SignalAt signal_at, u64 count) {
+  CUDA_134_INLINE bool wait_next_each(u32 signals, SignalAt signal_at, u64 more) {
     return await_each(Awaited::Signal, signals, signal_at,
-                      [&](u64 slot) { return detail::wait_for_more(slot, count); });
+                      [&](u64 slot) { return detail::wait_for_more(slot, more); });
   }
 
-  // Whether `wait` would return at once. If so, it has the same effect.
-  CUDA_134_INLINE bool test(LocalSignal signal, u64 count) {
+  // Whether `wait` would return at once. If so, it has the same effect. After a failure it is
+  // always false, so a loop on it also asks `good()`.
+  CUDA_134_INLINE bool test(LocalSignal signal, u64 total) {
     return is_valid(signal) && flush() &&
-           Group::any(leader() && detail::signal_count(signal.address_) >= count) && wait(signal, count);
+           Group::any(leader() && detail::signal_count(signal.address_) >= total) && wait(signal, total);
   }
 
   // The same for `wait_next`.
-  CUDA_134_INLINE bool test_next(LocalSignal signal, u64 count) {
-    return is_valid(signal) && flush() && Group::any(leader() && unseen(signal) >= count) &&
-           wait_next(signal, count);
+  CUDA_134_INLINE bool test_next(LocalSignal signal, u64 more) {
+    return is_valid(signal) && flush() && Group::any(leader() && unseen(signal) >= more) &&
+           wait_next(signal, more);
   }
 
   // Waits as `wait_next` does for one more, and takes all that have come. It gives every thread their
   // `count`, which is what one `signal` carried if there has been only one.
-  CUDA_134_INLINE bool take(LocalSignal signal, u64& count) {
+  template <class Count>
+  CUDA_134_INLINE bool wait_and_take(LocalSignal signal, Count& count) {
+    static_assert(sizeof(Count) == sizeof(u64), "the count is a 64-bit integer");
     if (!wait_next(signal, 1)) return false;
     const u64 others = from_leader([&] { return unseen(signal); });
     count = 1 + others;
@@ -260,7 +264,7 @@ class Issuer : detail::Outbox<Group> {
   // before it. It is the barrier of `Stream::barrier`, so a rank has one group in it at a time.
   CUDA_134_INLINE bool barrier(Team team) { return barrier(team.window_, 0); }
 
-  // A barrier of one's own, on a signal for each rank from `first`, which nothing else uses. If several
+  // A separate barrier, on a signal for each rank from `first`, which nothing else uses. If several
   // blocks have one each, launch them cooperatively: two GPUs may start their blocks in different orders.
   template <class T>
   CUDA_134_INLINE bool barrier(Window<T> window, u32 first) {
