@@ -1,5 +1,6 @@
 //! The all-gather of plain values on the host.
 
+use bytemuck::{Pod, Zeroable};
 use cuda_134::sim::Machine;
 use harness::{mentions, ranks};
 
@@ -47,4 +48,26 @@ fn another_length_or_element_size_is_a_mismatch_on_every_rank() {
             Ok(())
         });
     }
+}
+
+/// A rank that unwound between the two rounds would take the others' values for a team's message.
+#[test]
+fn no_code_of_the_element_type_runs_between_the_rounds() {
+    #[derive(Copy, Pod, Zeroable)]
+    #[repr(transparent)]
+    struct Unclonable(u8);
+
+    #[expect(clippy::non_canonical_clone_impl, reason = "safe code may have one")]
+    impl Clone for Unclonable {
+        fn clone(&self) -> Self {
+            panic!("an all-gather has cloned an element");
+        }
+    }
+
+    ranks::clean(Machine::gb200(), &[0, 0], |rank| {
+        let team = rank.join()?;
+        let all = team.all_gather(&[Unclonable(team.rank() as u8)])?;
+        assert_eq!(bytemuck::cast_slice::<_, u8>(&all), [0, 1]);
+        team.close()
+    });
 }

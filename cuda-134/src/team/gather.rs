@@ -33,21 +33,14 @@ impl Team {
             len: values.len(),
             ..Collective::bare(Step::Gather)
         };
+        // Nothing may fail or unwind between the two rounds. A rank that skipped the second would take
+        // the others' values for the messages of its next collective.
+        let room = room_for(values.len().saturating_mul(self.size()));
+        let part = room.as_ref().map(|_| Vec::new()).map_err(Clone::clone);
         let mut session = lock(&self.state.session);
-        session.round(collective, Ok(Vec::new()))?;
+        session.round(collective, part)?;
 
-        let len = values.len().saturating_mul(self.size());
-        let bytes = len as u128 * size_of::<T>().max(1) as u128;
-        if bytes > MAX_BYTES.into() {
-            return Err(ErrorKind::TooLarge {
-                what: "an all-gather on the host",
-                len,
-                bytes,
-                limit: MAX_BYTES,
-            }
-            .into());
-        }
-        let mut all = vec![T::zeroed(); len];
+        let mut all = room?;
         if size_of_val(values) != 0 {
             let (mine, room) = (
                 bytemuck::cast_slice(values),
@@ -57,4 +50,21 @@ impl Team {
         }
         Ok(all)
     }
+}
+
+/// `len` zeroed values, made with none of `T`'s own code.
+fn room_for<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let bytes = len as u128 * size_of::<T>().max(1) as u128;
+    if bytes > MAX_BYTES.into() {
+        return Err(ErrorKind::TooLarge {
+            what: "an all-gather on the host",
+            len,
+            bytes,
+            limit: MAX_BYTES,
+        }
+        .into());
+    }
+    let bytes = bytes as usize;
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| ErrorKind::OutOfHostMemory { bytes }.into())
 }
