@@ -5,6 +5,7 @@ mod atomics;
 mod batches;
 mod cases;
 mod collectives;
+mod get_signals;
 mod header;
 mod indexed;
 mod neighbours;
