@@ -69,8 +69,8 @@ pub enum Fault {
 
     /// An earlier collective failed, or was skipped by a stream that had failed.
     #[error(
-        "an earlier collective did not finish, so the ranks are out of step; close the `Collectives` \
-         on every rank, and make a new one"
+        "an earlier collective did not finish, so the ranks are out of step; on every rank, drop \
+         the graphs that use the `Collectives`, close it, and make a new one"
     )]
     Poisoned,
 

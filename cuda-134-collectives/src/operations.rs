@@ -22,6 +22,10 @@ use crate::launch::{Launcher, Operands};
 /// in order. For collectives that run at the same time, make one of these for each: two that meet on
 /// the GPU fail with [`Fault::Concurrent`].
 ///
+/// **None finishes before every rank has started it.** So every rank's earlier work on that stream has
+/// then finished, and a put may overwrite what it has read. To read what a peer has put, wait for a
+/// signal or a barrier.
+///
 /// **Reductions are repeatable.** They combine the ranks in order, so every rank gets the same bits on
 /// every run, whatever the algorithm. Only [`CollectivesBuilder::sums_in_switch`] changes that.
 ///
@@ -253,7 +257,9 @@ impl Collectives {
     ///
     /// # Errors
     ///
-    /// As [`Window::close`](cuda_134::Window::close).
+    /// As [`Window::close`](cuda_134::Window::close). That includes
+    /// [`InGraph`](cuda_134::ErrorKind::InGraph) while a graph that has captured it lives, so drop that
+    /// first. After an error, the windows stay until the team closes.
     pub fn close(self) -> Result<()> {
         let Launcher {
             window, multicast, ..

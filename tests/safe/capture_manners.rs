@@ -1,5 +1,6 @@
 //! No set-up call, allocation, poll or drop of this crate's spoils a capture, or fails because of one.
 
+use std::sync::Arc;
 use std::thread;
 
 use cuda_134::{
@@ -220,4 +221,32 @@ fn drops_of_what_the_captured_stream_is_still_using() {
             Ok(())
         })
     });
+}
+
+/// The drop of cudarc's buffer queues a free on its stream, which would go into the graph.
+#[portable]
+fn an_owner_is_not_dropped_while_a_shared_stream_is_being_captured() {
+    for is_parked in [false, true] {
+        beside(strict(), |node, [a, _], other| {
+            let (stream, private, owner) = (other.lent_stream(&a)?, a.stream()?, Arc::new(()));
+            // SAFETY: the other library's 64 bytes outlive the test.
+            let mut data = Some(unsafe { a.borrow_buffer::<u8>(other.memory, 64, owner.clone()) }?);
+            let pause = node.pause();
+            if is_parked {
+                private.fill(data.take().unwrap(), 1)?;
+            }
+            drop(pause);
+            let held = Arc::strong_count(&owner);
+            in_global_capture(other, || {
+                drop(data);
+                private.synchronize()?;
+                a.alloc::<u8>(1)?;
+                assert_eq!(Arc::strong_count(&owner), held);
+                Ok(())
+            })?;
+            stream.synchronize()?;
+            assert_eq!(Arc::strong_count(&owner), 1);
+            Ok(())
+        });
+    }
 }

@@ -58,6 +58,7 @@ pub(crate) enum Slot {
     DeviceState,
     Timelines,
     Captures,
+    SharedStreams,
     Heap,
     #[cfg(feature = "async")]
     Staging,

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::reaper::{LastUse, Parked};
 use super::{Resource, lock};
@@ -41,6 +41,7 @@ struct Ended {
 pub(crate) struct Lifeline {
     key: GraphKey,
     ended: Arc<Ended>,
+    life: Option<Arc<()>>,
 }
 
 impl Graphs {
@@ -51,9 +52,11 @@ impl Graphs {
         key
     }
 
-    pub(crate) fn lifeline(&self, key: GraphKey) -> Lifeline {
-        let ended = Arc::clone(&self.ended);
-        Lifeline { key, ended }
+    /// Gives a graph's lifeline, and a reference that can be upgraded until that is dropped.
+    pub(crate) fn lifeline(&self, key: GraphKey) -> (Lifeline, Weak<()>) {
+        let (ended, life) = (Arc::clone(&self.ended), Arc::new(()));
+        let (weak, life) = (Arc::downgrade(&life), Some(life));
+        (Lifeline { key, ended, life }, weak)
     }
 
     pub(crate) fn is_live(&self, key: GraphKey) -> bool {
@@ -109,6 +112,8 @@ impl Graphs {
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
+        // First, so that whoever finds the graph gone finds this gone too.
+        drop(self.life.take());
         let mut keys = lock(&self.ended.keys);
         keys.push(self.key);
         self.ended.is_due.store(true, Ordering::Release);

@@ -5,6 +5,10 @@
 //! a module. If some of that work waits for a signal that the freeing thread has yet to send, neither
 //! can go on. So such a free starts only when no wait is queued in the process. And a wait is queued
 //! only when no such free is under way, which is soon, since that free has no wait ahead of it.
+//!
+//! Another library replays its graphs unseen. With one GPU, a free only waits for a replay that has
+//! been launched, and other processes end that. With several, one thread's replay may wait for a thread
+//! that is in a free. So no such free starts while graphs that wait live on two GPUs or more.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
@@ -22,6 +26,8 @@ pub(crate) struct PeerWaits {
 struct State {
     /// Each stream that has queued a wait, by its key, with the number of its last one.
     streams: BTreeMap<usize, (Weak<dyn QueuedWork>, u64)>,
+    /// Other libraries' graphs that wait for a peer, by their GPU. Some may be gone.
+    foreign_graphs: BTreeMap<usize, Vec<Weak<()>>>,
     /// The waits that are being queued now.
     queuing: usize,
     /// The frees that are under way. This and `queuing` are never both above 0.
@@ -53,11 +59,21 @@ impl PeerWaits {
         }
     }
 
+    /// Notes that another library's graph waits for a peer on `gpu`. The caller has a [`WaitPermit`].
+    pub(crate) fn add_foreign_graph(&self, gpu: usize, life: &Weak<()>) {
+        let mut state = lock(&self.state);
+        let graphs = state.foreign_graphs.entry(gpu).or_default();
+        if !graphs.last().is_some_and(|last| last.ptr_eq(life)) {
+            graphs.retain(|other| other.strong_count() != 0 && !other.ptr_eq(life));
+            graphs.push(Weak::clone(life));
+        }
+    }
+
     /// A permit, unless a kernel may be waiting for a peer. It never blocks.
     pub(crate) fn permit_free(&self) -> Option<FreePermit<'_>> {
         loop {
             let mut state = lock(&self.state);
-            if state.queuing != 0 {
+            if state.queuing != 0 || state.gpus_with_foreign_graphs() > 1 {
                 return None;
             }
             let Some((&key, (stream, number))) = state.streams.first_key_value() else {
@@ -79,6 +95,14 @@ impl PeerWaits {
                 state.streams.remove(&key);
             }
         }
+    }
+}
+
+impl State {
+    fn gpus_with_foreign_graphs(&self) -> usize {
+        let any_lives =
+            |graphs: &&Vec<Weak<()>>| graphs.iter().any(|life| life.strong_count() != 0);
+        self.foreign_graphs.values().filter(any_lives).count()
     }
 }
 

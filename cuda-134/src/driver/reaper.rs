@@ -4,7 +4,8 @@
 //!
 //! 1. **Parked**, with each stream that has yet to finish its last use of it, and each live graph.
 //! 2. **Held back**, if freeing it may synchronise the GPU: until a call that may block finds that no
-//!    kernel is waiting for a peer.
+//!    kernel is waiting for a peer. Or **postponed**, if freeing it may disturb a capture: until any
+//!    call finds that capture ended.
 //! 3. Freed.
 //!
 //! No thread of the library frees anything, so the calls that wait, poll or allocate move resources on.
@@ -76,6 +77,7 @@ pub(super) struct Pending {
     /// The key from which the next streams to be polled are taken, so that each has its turn.
     next_key: usize,
     pub(super) held_back: Vec<Box<dyn Resource>>,
+    postponed: Vec<Box<dyn Resource>>,
 }
 
 /// A stream with something parked. This keeps the stream itself alive too.
@@ -148,6 +150,7 @@ impl Reaper {
         resource: Box<dyn Resource>,
         free: impl FnOnce(Box<dyn Resource>) -> R,
     ) -> Option<R> {
+        let resource = self.unless_postponed(resource)?;
         if !resource.may_synchronize() {
             return Some(free(resource));
         }
@@ -155,6 +158,17 @@ impl Reaper {
             return Some(free(resource));
         }
         self.hold_back(resource);
+        None
+    }
+
+    /// Gives back a resource that no work uses, unless it has to wait for the end of a capture.
+    fn unless_postponed(&self, resource: Box<dyn Resource>) -> Option<Box<dyn Resource>> {
+        if !resource.may_disturb_capture() {
+            return Some(resource);
+        }
+        let mut pending = lock(&self.pending);
+        pending.postponed.push(resource);
+        self.has_pending.store(true, Ordering::Relaxed);
         None
     }
 
@@ -177,13 +191,17 @@ impl Reaper {
         if !self.has_pending.load(Ordering::Relaxed) {
             return;
         }
+        let postponed = mem::take(&mut lock(&self.pending).postponed);
+        self.free_or_keep(postponed);
         let streams = lock(&self.pending).next_to_poll(first);
         for work in &streams {
             let _ = work.poll();
             self.collect(&**work);
         }
         let pending = lock(&self.pending);
-        let is_empty = pending.streams.is_empty() && pending.held_back.is_empty();
+        let is_empty = pending.streams.is_empty()
+            && pending.held_back.is_empty()
+            && pending.postponed.is_empty();
         self.has_pending.store(!is_empty, Ordering::Relaxed);
     }
 
@@ -203,7 +221,9 @@ impl Reaper {
         {
             let _freeing = self.start_freeing();
             let held_back = mem::take(&mut lock(&self.pending).held_back);
-            drop(held_back);
+            for resource in held_back {
+                drop(self.unless_postponed(resource));
+            }
         }
     }
 
@@ -223,11 +243,18 @@ impl Reaper {
         self.let_go(finished.into_values().flatten());
     }
 
-    /// Frees or holds back each of `resources` that is parked nowhere else.
+    /// Frees or keeps each of `resources` that is parked nowhere else.
     fn let_go(&self, resources: impl IntoIterator<Item = Parked>) {
-        for unused in resources.into_iter().filter_map(Arc::into_inner) {
-            if unused.may_synchronize() {
-                self.hold_back(unused);
+        self.free_or_keep(resources.into_iter().filter_map(Arc::into_inner));
+    }
+
+    /// Frees each of `unused`, unless it has to be postponed or held back.
+    fn free_or_keep(&self, unused: impl IntoIterator<Item = Box<dyn Resource>>) {
+        for resource in unused {
+            if let Some(resource) = self.unless_postponed(resource)
+                && resource.may_synchronize()
+            {
+                self.hold_back(resource);
             }
         }
     }

@@ -16,6 +16,11 @@ pub(crate) trait Resource: Send + Sync + 'static {
     /// Whether the driver may wait for all of the process's queued work before it frees this.
     fn may_synchronize(&self) -> bool;
 
+    /// Whether freeing it now may put work into a graph that is being captured. It may call the driver.
+    fn may_disturb_capture(&self) -> bool {
+        false
+    }
+
     /// How much of `supply` freeing it may give back: bytes of memory, or a count of anything else.
     fn holds(&self, supply: Supply) -> usize;
 }

@@ -100,7 +100,8 @@ impl Code {
                 "; check that the fabric manager and the IMEX daemon are healthy"
             }
             _ if self.is_fault() => {
-                "; a kernel has faulted, and this process cannot use the GPU again"
+                "; a kernel has faulted, or has reached for a peer whose process has exited, and this \
+                 process cannot use the GPU again"
             }
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
                 "; the PTX is newer than the driver: update the driver, or use an older nvcc"

@@ -290,7 +290,8 @@ pub enum ErrorKind {
 
     /// Something was viewed, rebound or closed while a CUDA graph holds it.
     #[error(
-        "{graphs} CUDA graph(s) hold it, and could use it at any time; it stays until they are dropped"
+        "what was to be closed, viewed or rebound is used by {graphs} CUDA graph(s), which could be \
+         replayed at any time; drop them first"
     )]
     #[non_exhaustive]
     InGraph {
@@ -553,7 +554,7 @@ pub enum ErrorKind {
     /// of the late peer may still arrive.
     #[error(
         "a stream of GPU {device} waited {deadline:?} for {awaited}, and its later transfers were \
-         skipped; a peer is late or dead, and `set_deadline` allows it longer{}",
+         skipped; a peer is late or dead, and `set_deadline`, ahead of any capture, allows it longer{}",
         shared_gpu_warning(*shared_gpu)
     )]
     #[non_exhaustive]
@@ -664,7 +665,7 @@ pub enum ErrorKind {
     /// An event or a buffer that the host waited for belongs to a stream that has failed.
     #[error(
         "a stream of GPU {device} that this depends on has failed, so the results are in doubt; \
-         that stream's own `synchronize` gives the cause"
+         `Stream::synchronize` on that stream gives the cause"
     )]
     #[non_exhaustive]
     Upstream {

@@ -17,13 +17,14 @@ use crate::context::OwnedHandle;
 use crate::device::Device;
 use crate::driver::{Resource, Supply};
 use crate::error::{Error, ErrorKind, Operation, Result};
-use crate::stream::{Queue, Stream, Submission};
+use crate::stream::{Queue, SharedStreams, Stream, Submission};
 
 /// Another library's memory, which its owner may free when it is dropped.
 struct Borrowed {
     _owner: Arc<dyn Any + Send + Sync>,
     memory: Supply,
     bytes: usize,
+    streams: Arc<SharedStreams>,
 }
 
 impl Resource for Borrowed {
@@ -34,6 +35,11 @@ impl Resource for Borrowed {
     fn may_synchronize(&self) -> bool {
         // Its owner's drop may call `cuMemFreeHost`.
         self.memory == Supply::PinnedMemory
+    }
+
+    fn may_disturb_capture(&self) -> bool {
+        // Its owner's drop may queue a free on the stream that it shares with us.
+        self.streams.any_is_capturing()
     }
 
     fn holds(&self, supply: Supply) -> usize {
@@ -87,6 +93,10 @@ impl Device {
     /// is gone and that work has finished: inside any call of this crate's, on any thread. So its drop
     /// must not wait for the GPU, or call a team.
     ///
+    /// **Wait through the result.** Only its [`synchronize`](Stream::synchronize), `poll` and `download`
+    /// report a failure of this crate's work. After the other library's wait, a late peer shows as nothing
+    /// but wrong data. The [guide](crate::guide#beside-cudarc) has a program.
+    ///
     /// Each default handle (null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`) gives this GPU's
     /// legacy stream, which cannot be captured. The driver orders that with every thread's per-thread
     /// stream, both ways, and it is the same stream on any thread.
@@ -125,8 +135,9 @@ impl Device {
     }
 
     /// Makes another library's memory an operand. `owner` is dropped when the result is gone and this
-    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream). Ordering against
-    /// the other library's work is the caller's.
+    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream), but not while a
+    /// stream of this GPU that the two libraries share is found to be capturing. Ordering against the
+    /// other library's work is the caller's.
     ///
     /// # Safety
     ///
@@ -162,6 +173,7 @@ impl Device {
             _owner: owner,
             memory: self.state()?.primary.memory(),
             bytes,
+            streams: SharedStreams::of(self)?,
         };
         let region = Region::new(self, address, kind, borrowed);
         Ok(DeviceBuffer::over(region, len))
@@ -196,6 +208,7 @@ impl Device {
             _owner: owner,
             memory: Supply::PinnedMemory,
             bytes,
+            streams: SharedStreams::of(self)?,
         };
         let region = Region::new(self, address, Kind::Pinned, borrowed);
         Ok(Pinned::over(region, len))

@@ -124,7 +124,7 @@ fn check_sizes(parameters: &[usize], arguments: &[Lowered<'_>]) -> Result<(), St
         let given = argument.bytes().len();
         if takes != given && Some(takes) != argument.old_size {
             return Err(format!(
-                "argument {index} has {given} bytes, and it takes {takes} there"
+                "argument {index} (counting from 0) has {given} bytes, and it takes {takes} there"
             ));
         }
     }

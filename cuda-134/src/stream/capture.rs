@@ -22,7 +22,7 @@ use cuda_sys_134::{
 use super::fences::Fences;
 use super::foreign_replays::ForeignReplays;
 use super::timeline::Timeline;
-use super::{Queue, Submission, Unreplayable};
+use super::{Queue, SharedStreams, Submission, Unreplayable};
 use crate::context::{Builtin, OwnedHandle};
 use crate::device::{Device, Slot};
 use crate::driver::{GraphKey, Graphs, Kept, Lifeline, lock};
@@ -35,6 +35,8 @@ pub(crate) struct Capture {
     pub(crate) key: GraphKey,
     /// The thread that runs `Stream::capture`. There is none if another library captures.
     thread: Option<ThreadId>,
+    /// If another library captures, what lives as long as its graph does.
+    pub(super) foreign: Option<Weak<()>>,
     /// The home's timeline. The graph keeps the home itself.
     pub(super) timeline: Arc<Timeline>,
     /// The operation number that its kernels are given: the home's next when the capture began.
@@ -68,6 +70,7 @@ pub(super) struct CaptureState {
     /// Whether one of those was another library's.
     pub(super) has_foreign_graphs: AtomicBool,
     pub(super) gpu: Arc<GpuCaptures>,
+    pub(super) shared: Arc<SharedStreams>,
 }
 
 /// The captures that one GPU's streams have met.
@@ -105,6 +108,7 @@ impl CaptureState {
             has_graphs: AtomicBool::new(false),
             has_foreign_graphs: AtomicBool::new(false),
             gpu,
+            shared: SharedStreams::of(device)?,
         })
     }
 
@@ -234,12 +238,13 @@ impl Queue {
         &self,
         by_id: &mut HashMap<u64, Weak<Capture>>,
         (id, key): (u64, GraphKey),
-        thread: Option<ThreadId>,
+        foreign: Option<Weak<()>>,
     ) -> Arc<Capture> {
         let capture = Arc::new(Capture {
             id,
             key,
-            thread,
+            thread: foreign.is_none().then(|| thread::current().id()),
+            foreign,
             timeline: Arc::clone(&self.timeline),
             number: self.submitted() + 1,
             last_replay: AtomicU64::new(0),
@@ -268,7 +273,8 @@ impl Queue {
         let cuda = self.context().enter_gated()?;
         let graphs = &self.captures.gpu.graphs;
         let key = graphs.begin();
-        let lifeline = Box::into_raw(Box::new(graphs.lifeline(key))).cast();
+        let (lifeline, life) = graphs.lifeline(key);
+        let lifeline = Box::into_raw(Box::new(lifeline)).cast();
         let flags = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0;
         let give = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0;
         let mut object = ptr::null_mut();
@@ -283,7 +289,7 @@ impl Queue {
         if !(self.captures.has_foreign_graphs).swap(true, Ordering::Relaxed) {
             self.captures.gpu.foreign.add_home(&self.timeline);
         }
-        Ok(self.host(by_id, (id, key), None))
+        Ok(self.host(by_id, (id, key), Some(life)))
     }
 
     /// Starts a capture of this crate's own. [`end_capture`](Self::end_capture) must follow.
@@ -306,8 +312,7 @@ impl Queue {
                 }
             };
             let gpu = &self.captures.gpu;
-            let thread = Some(thread::current().id());
-            let capture = self.host(&mut lock(&gpu.by_id), (id, gpu.graphs.begin()), thread);
+            let capture = self.host(&mut lock(&gpu.by_id), (id, gpu.graphs.begin()), None);
             let member = self.join(Arc::clone(&capture));
             // The stream may owe a release whenever the graph is replayed, so the graph makes one.
             if !self.is_shared() && self.state.kernels.has(Builtin::Release) {

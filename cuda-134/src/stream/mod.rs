@@ -10,6 +10,7 @@
 //! | `event` | orders one stream after another, and passes failures along |
 //! | `capture`, `unreplayable` | put operations into a graph, whoever captures it, or refuse them |
 //! | `holds`, `replay`, `foreign_replays` | give a graph's work the lifetimes and the failures of eager work |
+//! | `shared` | lists the streams that another library has |
 //! | `name` | names a stream for a profiler |
 
 mod capture;
@@ -23,6 +24,7 @@ mod name;
 mod progress;
 mod queue;
 mod replay;
+mod shared;
 mod status;
 mod timeline;
 mod tracked;
@@ -51,6 +53,7 @@ pub(crate) use capture::Capture;
 pub use event::Event;
 pub(crate) use launch::ReleaseFirst;
 pub(crate) use queue::{Queue, Submission};
+pub(crate) use shared::SharedStreams;
 pub(crate) use status::{OldStatusView, StatusView};
 #[cfg(feature = "async")]
 pub(crate) use tracked::awaited::PendingWrites;
@@ -161,8 +164,8 @@ impl Stream {
         Ok(priority)
     }
 
-    /// How long each wait for a signal that is queued from now on may last, from when it starts. The
-    /// default is 30 seconds.
+    /// How long each wait for a peer that is queued from now on may last, from when it starts. The
+    /// default is 30 seconds. A [graph](crate::graph) keeps the deadline of its capture, so set it first.
     pub fn set_deadline(&self, deadline: Duration) {
         self.queue.set_deadline(deadline);
     }
@@ -258,7 +261,12 @@ impl Stream {
         self.queue
             .enqueue_or_refuse(unreplayable, operands, |submission| {
                 match submission.capture() {
-                    Some(capture) => submission.count_replays(capture)?,
+                    Some(capture) => {
+                        if let Some(graph) = &capture.foreign {
+                            peer_waits.add_foreign_graph(self.device.ordinal(), graph);
+                        }
+                        submission.count_replays(capture)?;
+                    }
                     None => submission.mark_peer_wait(),
                 }
                 calls(submission)

@@ -196,6 +196,9 @@ impl Queue {
     pub(crate) fn share(&self) -> Result<()> {
         if !self.is_shared() {
             let _order = lock(self.order());
+            if self.context().gate().is_none() {
+                self.captures.shared.add(&self.timeline);
+            }
             let failures = self.captures.gpu.foreign.count();
             self.heard.store(failures, Ordering::Relaxed);
             (self.captures).start_asking(|| self.is_shared.store(true, Ordering::Relaxed));

@@ -1,11 +1,13 @@
 //! Collectives in graphs, under a cap, and on each kind of memory.
 
+use std::time::Duration;
+
 use cuda_134::sim::Machine;
-use cuda_134::{Local, Stream};
+use cuda_134::{DeviceBuffer, Local, Result, Stream};
 use cuda_134_collectives::{Collectives, Max, Sum};
 use harness::ranks;
 
-use super::{machines, with};
+use super::{machines, once, with};
 
 #[portable]
 fn replays_mix_with_eager_calls_and_read_new_counts() {
@@ -198,6 +200,41 @@ fn earlier_work_can_be_read_while_a_collective_waits_for_a_late_rank() {
                     }
                     assert_eq!(stream.download(&data)?, vec![2; len]);
                     Ok(())
+                },
+            )
+        });
+    }
+}
+
+/// A solver with one halo buffer relies on this.
+#[portable]
+fn no_collective_finishes_before_every_ranks_earlier_work() {
+    type Call = fn(&Collectives, &Stream, [&DeviceBuffer<u32>; 4]) -> Result<()>;
+    const CALLS: [Call; 5] = [
+        |c, s, [all, ..]| c.all_reduce(s, Sum, all.slice(..0)?, all.slice(..0)?),
+        |c, s, [all, part, ..]| c.reduce_scatter(s, Sum, all, part.slice(..1)?),
+        |c, s, [all, part, ..]| c.all_gather(s, part.slice(..1)?, all),
+        |c, s, [all, ..]| c.broadcast(s, 0, all),
+        |c, s, [input, output, sent, received]| c.all_to_all(s, input, sent, output, received),
+    ];
+    for (call, one_hop) in CALLS.into_iter().flat_map(|call| [(call, 0), (call, 64)]) {
+        once(Machine::gb200(), &[0, 0], |rank| {
+            with(
+                rank,
+                64,
+                |builder| builder.one_hop_up_to(one_hop),
+                |team, stream, c| {
+                    let zeros = || stream.upload(&[0_u32; 2]);
+                    let operands = [zeros()?, zeros()?, zeros()?, zeros()?];
+                    let window = team.window::<u8>(0)?;
+                    // Rank 1's earlier work never ends but at its deadline, so rank 0 must time out too.
+                    stream.set_deadline(Duration::from_millis(20));
+                    if team.rank() == 1 {
+                        stream.wait_signal(window.signal(0)?, 1)?;
+                    }
+                    call(c, stream, operands.each_ref())?;
+                    assert_fails!(stream.synchronize() => Timeout);
+                    window.close()
                 },
             )
         });

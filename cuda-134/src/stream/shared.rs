@@ -1,0 +1,34 @@
+//! The streams of one GPU that another library has, and so may be capturing unseen.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::capture::Answer;
+use super::timeline::Timeline;
+use crate::device::{Device, Slot};
+use crate::driver::lock;
+use crate::error::Result;
+
+/// One GPU's list of them. It leaves out those of green contexts, which cannot be asked without a lock.
+#[derive(Default)]
+pub(crate) struct SharedStreams(Mutex<Vec<Weak<Timeline>>>);
+
+impl SharedStreams {
+    pub(crate) fn of(device: &Device) -> Result<Arc<Self>> {
+        device.cached(Slot::SharedStreams, || Ok(Self::default()))
+    }
+
+    pub(super) fn add(&self, stream: &Arc<Timeline>) {
+        let mut streams = lock(&self.0);
+        streams.retain(|stream| stream.strong_count() != 0);
+        streams.push(Arc::downgrade(stream));
+    }
+
+    /// Whether any of them is being captured now. It takes a driver call for each.
+    pub(crate) fn any_is_capturing(&self) -> bool {
+        let streams = lock(&self.0).clone();
+        (streams
+            .iter()
+            .filter_map(|stream| stream.upgrade()?.queue()))
+        .any(|queue| matches!(queue.ask(), Ok(Answer::Capturing { .. } | Answer::Blocked)))
+    }
+}
