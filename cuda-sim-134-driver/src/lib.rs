@@ -5,7 +5,7 @@
 //! [`Machine::implicit_sync`] on unless its variable is 0. If that fails, the reason goes to
 //! standard error and every call returns `CUDA_ERROR_INVALID_VALUE`. A violation goes to standard
 //! error when it happens, and fails the next synchronize. Leaks are listed there when the program
-//! exits. Neither changes its exit status.
+//! exits, unless `CUDA_SIM_134_LIST_LEAKS` is 0. Neither changes its exit status.
 
 #[expect(
     non_snake_case,
@@ -53,7 +53,8 @@ impl Driver {
             None => simulator.process()?,
         };
         simulator.announce_violations();
-        if atexit(report_leaks) != 0 {
+        let lists_leaks = env::var_os("CUDA_SIM_134_LIST_LEAKS").is_none_or(|value| value != "0");
+        if lists_leaks && atexit(report_leaks) != 0 {
             report("no exit handler can be added, so leaks will not be listed");
         }
         Ok(Self {
@@ -117,7 +118,9 @@ extern "C" fn report_leaks() {
     }
 }
 
-/// Unlike `eprintln!`, it does not panic if standard error is closed.
+/// Writes a line all at once, so that those of several processes do not mix. Unlike `eprintln!`, it
+/// does not panic if standard error is closed.
 fn report(message: impl Display) {
-    writeln!(io::stderr(), "cuda-sim-134: {message}").ok();
+    let line = format!("cuda-sim-134: {message}\n");
+    io::stderr().write_all(line.as_bytes()).ok();
 }
