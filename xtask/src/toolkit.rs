@@ -131,11 +131,16 @@ impl Toolkit {
         self.0.join("include")
     }
 
+    /// The folder that holds nvcc.
+    pub fn bin(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
     /// Compiles `source` for `target` to the file `output`, with our headers on the include path,
     /// and returns that PTX.
     pub fn compile(&self, source: &Path, target: &str, output: &Path) -> Result<String> {
         shell::run(
-            Command::new(self.0.join("bin/nvcc"))
+            Command::new(self.bin().join("nvcc"))
                 .current_dir(shell::root())
                 // These would change the output from one machine to the next.
                 .env_remove("NVCC_PREPEND_FLAGS")

@@ -197,7 +197,7 @@ pub enum Operation {
     Wait,
     /// A connection to an endpoint.
     Connect,
-    /// A launch of one's own kernel.
+    /// A launch of a custom kernel.
     Launch,
     /// A prefetch.
     Prefetch,

@@ -80,7 +80,7 @@ impl Error {
     /// Whether the same work may succeed later, and is harmless to repeat.
     ///
     /// After a failed transfer, the work is all that its stream was given since it was last waited
-    /// for. That is never retryable if it holds a reduction, a signal or a kernel of one's own,
+    /// for. That is never retryable if it holds a reduction, a signal or a custom kernel,
     /// which may have been applied.
     pub fn is_retryable(&self) -> bool {
         match *self.0 {

@@ -186,7 +186,7 @@ impl Stream {
         )))
     }
 
-    /// Queues one's own kernel. The [`Module`](crate::Module) has an example.
+    /// Queues a custom kernel. The [`Module`](crate::Module) has an example.
     ///
     /// The number and sizes of the arguments, the launch's limits, and each buffer's GPU are checked
     /// first. The kernel and the buffers are kept alive until it has finished. Memory of an endpoint

@@ -7,6 +7,7 @@ mod cudarc;
 mod device_header;
 mod libraries;
 mod platforms;
+mod programs;
 mod python;
 mod release;
 mod valgrind;
@@ -43,6 +44,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("python", python::client),
     ("python-lint", python::lint),
     ("arithmetic", arithmetic::against_the_host),
+    ("programs", programs::from_packages),
     ("api", crate::api::is_compatible),
     ("api-guard", crate::api::finds_breaks),
     ("packages", release::packages),

@@ -1,8 +1,8 @@
 //! The three ways in: the packaged crates, a git URL, and `cargo install`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -31,20 +31,9 @@ const METADATA: [&str; 7] = [
 /// Each crate has its licences and metadata, and the README's program runs from the packages.
 pub fn packages() -> Result<String> {
     let dir = tempfile::tempdir()?;
-    let mut package = shell::cargo("package");
-    package.args(CRATES.iter().flat_map(|name| ["--package", name]));
-    shell::run(package.args(["--no-verify", "--allow-dirty"]))?;
-    let mut patches = "[patch.crates-io]\n".to_owned();
+    let patches = unpack_packages(dir.path())?;
     for name in CRATES {
-        let folder = format!("{name}-{VERSION}");
-        let archive = shell::root().join(format!("target/package/{folder}.crate"));
-        shell::run(
-            Command::new("tar")
-                .arg("-xf")
-                .arg(archive)
-                .current_dir(&dir),
-        )?;
-        let unpacked = dir.path().join(&folder);
+        let unpacked = dir.path().join(format!("{name}-{VERSION}"));
         for file in FILES {
             let text = shell::read(&unpacked.join(file))?;
             ensure!(
@@ -59,15 +48,33 @@ pub fn packages() -> Result<String> {
                 "the manifest of {name} lacks `{key}`"
             );
         }
-        if name != "cuda-134-cli" {
-            patches += &format!("{name} = {{ path = \"../{folder}\" }}\n");
-        }
     }
     run_readme(dir.path(), &format!("version = \"{VERSION}\""), &patches)?;
     Ok(format!(
         "{} crates; the README's program runs from them",
         CRATES.len()
     ))
+}
+
+/// Packages the crates, and unpacks them in `dir`. It gives the table with which a project in a folder
+/// of `dir` uses the libraries among them.
+pub fn unpack_packages(dir: &Path) -> Result<String> {
+    // Two checks that run at once write the same archives.
+    static PACKAGING: Mutex<()> = Mutex::new(());
+    let _turn = PACKAGING.lock();
+    let mut package = shell::cargo("package");
+    package.args(CRATES.iter().flat_map(|name| ["--package", name]));
+    shell::run(package.args(["--no-verify", "--allow-dirty"]))?;
+    let mut patches = "[patch.crates-io]\n".to_owned();
+    for name in CRATES {
+        let folder = format!("{name}-{VERSION}");
+        let archive = shell::root().join(format!("target/package/{folder}.crate"));
+        shell::run(Command::new("tar").arg("-xf").arg(archive).current_dir(dir))?;
+        if name != "cuda-134-cli" {
+            patches += &format!("{name} = {{ path = \"../{folder}\" }}\n");
+        }
+    }
+    Ok(patches)
 }
 
 /// The README's program runs from a git URL, and the command installs from it.
@@ -150,20 +157,25 @@ fn run_readme(dir: &Path, source: &str, patches: &str) -> Result<()> {
     Ok(())
 }
 
-/// All these builds share one folder, and so their dependencies. It starts empty, since Cargo would take
+/// The folder that all these builds share, for their dependencies. It starts empty, since Cargo would take
 /// what `cargo install` built from an earlier snapshot to be up to date.
-fn cargo(subcommand: &str, dir: &Path) -> Result<Command> {
+pub fn build_folder() -> Result<PathBuf> {
     static EMPTIED: OnceLock<io::Result<()>> = OnceLock::new();
     let target = shell::work_dir("release")?;
     if let Err(error) = EMPTIED.get_or_init(|| fs::remove_dir_all(&target)) {
         bail!("cannot empty {}: {error}", target.display());
     }
+    Ok(target)
+}
+
+/// A Cargo command for the project in `dir`, which builds into that folder.
+pub fn cargo(subcommand: &str, dir: &Path) -> Result<Command> {
     let mut command = shell::tool("CARGO", "cargo");
     command
         .current_dir(dir)
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
-        .env("CARGO_TARGET_DIR", target)
+        .env("CARGO_TARGET_DIR", build_folder()?)
         .args([subcommand, "--quiet"]);
     Ok(command)
 }

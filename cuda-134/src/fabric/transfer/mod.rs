@@ -157,7 +157,7 @@ impl Stream {
         Ok(())
     }
 
-    /// The [cap](Self::set_max_multiprocessors) in force, for one's own communication kernels to keep
+    /// The [cap](Self::set_max_multiprocessors) in force, for custom communication kernels to keep
     /// to. It is from 1 to 255, and no more than the GPU or the stream's green context has.
     pub fn max_multiprocessors(&self) -> u32 {
         self.queue().max_multiprocessors()
