@@ -7,8 +7,8 @@ use harness::ranks;
 
 use crate::windows::{LAYOUTS, exchange};
 
-/// With four ranks, enough for the barrier and two windows to have their own.
-const IDS: u32 = 40;
+/// With four ranks, enough for the barrier and a window to have their own, in any layout.
+const IDS: u32 = 56;
 
 /// A machine on which every window is packed, the barrier's too.
 fn scarce() -> Machine {
@@ -65,6 +65,28 @@ fn a_team_holds_more_windows_than_ids_and_leaves_some_for_multicast() {
 }
 
 #[test]
+fn a_window_gives_ids_that_are_base_plus_rank_or_none_at_all() {
+    ranks::clean(Machine::gb200().endpoint_ids(40), &[0, 1, 2, 3], |rank| {
+        let team = rank.join()?;
+        // So that one rank packs a window earlier than the others.
+        let hoard = (team.rank() == 1).then(|| team.device().reserve_ids(4));
+        let _hoard = hoard.transpose()?;
+        let mut have_ids = Vec::new();
+        for window in &windows(&team, 4)? {
+            let mut bases = Vec::new();
+            for other in (0..4).filter(|other| *other != team.rank()) {
+                let id = window.peer(other)?.id();
+                bases.push(id.map(|id| i64::from(id) - other as i64));
+            }
+            assert_eq!(bases, [bases[0]; 3]);
+            have_ids.push(bases[0].is_some());
+        }
+        assert_eq!(have_ids, [true, false, false, false]);
+        team.close()
+    });
+}
+
+#[test]
 fn a_closed_windows_range_is_used_again_and_nothing_of_the_old_one_reaches_it() {
     // Each pack holds four windows, and there are ids for two packs.
     let machine = Machine::gb200().endpoint_ids(4).max_endpoint_size(8 << 20);
@@ -99,6 +121,21 @@ fn one_rank_that_is_short_of_ids_makes_all_pack() {
         ring(&team, &team.device().stream()?, &windows(&team, 10)?)?;
         team.close()
     });
+}
+
+#[test]
+fn ids_are_left_for_the_packs_of_all_the_ranks_in_a_process() {
+    // Each of a process's 12 ranks imports the packs of the 12 others.
+    let (machine, processes) = (Machine::gb200().gpus(24), [[0; 12], [1; 12]]);
+    ranks::clean(
+        machine.endpoint_ids(300),
+        processes.as_flattened(),
+        |rank| {
+            let team = rank.join()?;
+            windows(&team, 2)?;
+            team.close()
+        },
+    );
 }
 
 #[test]
@@ -144,6 +181,26 @@ fn packed_windows_keep_their_options_and_serve_every_kind_of_work() {
             collectives.all_reduce(&stream, Sum, &input, &output)?;
             assert_eq!(stream.download(&output)?, vec![3_u64; len]);
         }
+        team.close()
+    });
+}
+
+#[test]
+fn windows_come_and_go_in_a_pack_while_another_in_it_is_in_use() {
+    ranks::clean(scarce(), &[0, 1], |rank| {
+        let team = rank.join()?;
+        let (stream, other) = (team.device().stream()?, 1 - team.rank());
+        let mut idle = team.window::<u64>(2)?;
+        let (data, one) = (team.window::<u64>(2)?, stream.upload(&[1_u64; 2])?);
+        for _ in 0..3 {
+            let peer = data.peer(other)?;
+            stream.reduce_signal(Sum, &one, peer, peer.signal(1)?)?;
+            idle.close()?;
+            idle = team.window(2)?;
+        }
+        stream.wait_signal(data.signal(1)?, 3)?;
+        assert_eq!(stream.download(data.local())?, [3; 2]);
+        assert_eq!(stream.download(idle.local())?, [0; 2]);
         team.close()
     });
 }

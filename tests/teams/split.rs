@@ -1,6 +1,11 @@
 //! Teams that are divided into teams.
 
+use std::io;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
 use cuda_134::sim::Machine;
+use cuda_134::{Bootstrap, Team};
 use harness::{mentions, ranks};
 
 use crate::windows::{LAYOUTS, exchange};
@@ -64,6 +69,53 @@ fn a_rank_that_leaves_a_part_is_named_by_its_rank_there() {
         }
         drop(part);
         team.close()
+    });
+}
+
+#[test]
+fn a_part_that_does_not_meet_says_that_it_is_a_part() {
+    /// It fails once a round has brought it the invitation of a split.
+    struct Leaves(ranks::Counting);
+
+    // SAFETY: it passes everything on, or fails.
+    unsafe impl Bootstrap for Leaves {
+        fn rank(&self) -> usize {
+            self.0.rank()
+        }
+
+        fn size(&self) -> usize {
+            self.0.size()
+        }
+
+        unsafe fn all_gather(
+            &mut self,
+            mine: &[u8],
+            all: &mut [u8],
+            _: Duration,
+        ) -> io::Result<()> {
+            // SAFETY: the bytes are the caller's.
+            unsafe { self.0.all_gather(mine, all, ranks::patient()) }?;
+            match (self.rank(), self.0.rounds.load(Ordering::Relaxed)) {
+                (1, 8) => Err(io::Error::other("it leaves")),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    // With no fabric, the short deadline is that of the part's meeting alone.
+    ranks::leaky(Machine::gh200().imex(true), &[0, 1], |rank| {
+        let team = Team::with_deadline(
+            &rank.device,
+            Leaves(rank.bootstrap),
+            Duration::from_millis(50),
+        )?;
+        let words = [
+            ["a part of a split", "rank 1 did not come"],
+            ["splitting", "it leaves"],
+        ];
+        let error = team.split(0, 0).unwrap_err().to_string();
+        assert_eq!(mentions(&words[team.rank()]), error);
+        Ok(())
     });
 }
 

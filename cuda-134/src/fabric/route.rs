@@ -63,11 +63,6 @@ impl Route {
         }
     }
 
-    /// The id, if offset 0 of it is the endpoint's first element, as users of an id take it to be.
-    pub(super) fn public_id(self) -> Option<u32> {
-        self.id().filter(|_| self.at(0) == 0)
-    }
-
     /// How a kernel names the byte at `offset` in the endpoint: by its address, or by an offset.
     #[inline]
     pub(super) fn at(self, offset: u64) -> u64 {

@@ -280,7 +280,7 @@ impl<T: Pod> WindowBuilder<T> {
         }
         let fabric = device.capabilities().fabric() && self.transport != Some(Transport::Mapped);
         let ranks = members.len() as u32;
-        let is_short_of_ids = fabric && device.is_short_of_ids(plenty_of_ids(ranks))?;
+        let is_short_of_ids = fabric && device.is_short_of_ids(self.team.plenty_of_ids())?;
         let packed = is_short_of_ids || ids_were_scarce;
         if packed {
             builder = builder.packed(packs);
@@ -301,10 +301,19 @@ impl<T: Pod> WindowBuilder<T> {
     }
 }
 
-/// How many ids must be free for a window to take its own. That leaves some for the team's packs, for
-/// multicast windows and other endpoints, and for another team with packs of its own.
-fn plenty_of_ids(ranks: u32) -> u32 {
-    4 * ranks + 16
+impl TeamState {
+    /// How many ids must be free for a window to take its own. That leaves some for the team's packs,
+    /// for multicast windows and other endpoints, and for another team with packs of its own.
+    fn plenty_of_ids(&self) -> u32 {
+        let ranks = self.members.len() as u32;
+        let here = (self.members.iter()).filter(|member| member.in_process.is_some());
+        // Each rank here imports for itself, and all of them may find the same ids free.
+        let importers = match here.count() as u32 {
+            here if here == ranks => 1,
+            here => here,
+        };
+        (2 * importers + 2).saturating_mul(ranks).saturating_add(16)
+    }
 }
 
 fn resources_of<T: Pod>(endpoint: &Endpoint<T>, links: &[Connection]) -> WindowResources {

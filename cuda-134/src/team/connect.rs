@@ -157,9 +157,15 @@ impl TeamState {
             }
         };
         let links = started.into_iter().zip(offers).map(finish);
+        // Even the ranks that are not packed, or are at the start of a pack, are then not at `base + rank`.
+        let is_packed = offers.iter().any(|offer| offer.place.is_some());
         let of_rank = |(rank, link): (usize, Result<Connection>)| {
             let owner = Owner::Rank(rank);
-            Ok(Connection { owner, ..link? })
+            Ok(Connection {
+                owner,
+                is_packed,
+                ..link?
+            })
         };
         links.enumerate().map(of_rank).collect()
     }

@@ -108,7 +108,7 @@ impl Team {
 mod tcp {
     use std::time::Duration;
 
-    use crate::error::Result;
+    use crate::error::{ErrorKind, Result};
     use crate::launcher::{Root, Tcp, UniqueId, boot_id};
     use crate::team::descriptors::network_namespace;
 
@@ -137,10 +137,22 @@ mod tcp {
         size: usize,
         deadline: Duration,
     ) -> Result<Tcp> {
-        match root {
+        let met = match root {
             Some(root) => root.accept(size, deadline),
             None => UniqueId::from_bytes(invitation)?.join(rank, size, deadline),
-        }
+        };
+        met.map_err(|error| match error.kind().clone() {
+            ErrorKind::Bootstrap { kind, cause, .. } => {
+                let collective = "a part of a split, which numbers its ranks from 0".to_owned();
+                ErrorKind::Bootstrap {
+                    collective,
+                    kind,
+                    cause,
+                }
+                .into()
+            }
+            _ => error,
+        })
     }
 }
 

@@ -68,6 +68,7 @@ impl EndpointState {
             bound: self.region.fenced(),
             reason,
             is_hidden: false,
+            is_packed: false,
             endpoint: Some(Arc::clone(self)),
             tracked: Arc::clone(&self.region.tracked),
             owner: Owner::Gpu(self.device().ordinal()),

@@ -160,6 +160,7 @@ impl PendingImport {
             bound: self.ticket.bound,
             reason: self.reason,
             is_hidden,
+            is_packed: false,
             endpoint: None,
             tracked: Arc::new(tracked),
             owner: Owner::Imported(self.ticket.owner),

@@ -50,6 +50,8 @@ pub(crate) struct Connection {
     pub(crate) reason: Arc<str>,
     /// Whether it has no atomics because this process cannot see the owner's GPU, to ask about them.
     pub(crate) is_hidden: bool,
+    /// Whether it is of a window that some rank has packed, whose ids are of no use to the user.
+    pub(crate) is_packed: bool,
     /// The endpoint, if it is a unicast one of this process. Otherwise the connection may reach the
     /// memory of other processes.
     pub(crate) endpoint: Option<Arc<EndpointState>>,

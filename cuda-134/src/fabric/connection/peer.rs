@@ -145,10 +145,10 @@ impl<'a, T: Pod> PeerSlice<'a, T> {
 
     /// The endpoint's id in this process, over the fabric. Its elements start at offset 0 of that.
     ///
-    /// Windows that are made while ids are scarce share one, and any that starts further in gives
-    /// `None`. The device header reaches those like any other.
+    /// Windows that are made when the process has almost run out of ids share some, and give `None` for
+    /// every rank. The device header reaches those like any other.
     pub fn id(&self) -> Option<u32> {
-        self.connection.route.public_id()
+        (self.connection.route.id()).filter(|_| !self.connection.is_packed)
     }
 
     /// One of the endpoint's signals, to raise.

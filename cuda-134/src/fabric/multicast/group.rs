@@ -163,6 +163,7 @@ impl PendingMulticast {
                 bound: true,
                 reason: "a multicast endpoint has no other".into(),
                 is_hidden: false,
+                is_packed: false,
                 endpoint: None,
                 tracked: Arc::clone(&region.tracked),
                 owner: Owner::Replicas,
