@@ -1,4 +1,4 @@
-//! Runs each collective on a small and a large message, and replays one from a graph.
+//! Runs each collective on a small and a large message, replays one from a graph, and splits the team.
 //!
 //! `cargo run --release --example collectives`, with a thread for each GPU; or as one process for each
 //! rank, with `srun -n 4 target/release/examples/collectives`, or under `mpirun` or `torchrun --no-python`.
@@ -43,6 +43,7 @@ fn rank(team: &Team) -> Result {
         rank.all_to_all(part)?;
     }
     rank.replay()?;
+    rank.split()?;
 
     // It is a collective, so rank 0 gets past it only if every rank's checks have passed.
     rank.collectives.close()?;
@@ -141,5 +142,18 @@ impl Rank<'_> {
             )?;
         }
         Ok(())
+    }
+
+    /// The even ranks make a team of their own, and so do the odd ones. Each sums its ranks' numbers.
+    fn split(&self) -> Result {
+        let (stream, me, ranks) = (&self.stream, self.team.rank(), self.team.size());
+        let half = self.team.split(me % 2, me)?;
+        let (collectives, sum) = (Collectives::new(&half, 8)?, stream.upload(&[me as u64])?);
+        collectives.all_reduce(stream, Sum, &sum, &sum)?;
+        check("the all-reduce of a half", &stream.download(&sum)?, |_| {
+            (me % 2..ranks).step_by(2).sum::<usize>() as u64
+        })?;
+        collectives.close()?;
+        Ok(half.close()?)
     }
 }
