@@ -1,9 +1,12 @@
 //! The unique id, and the rounds that follow a meeting. The ranks are threads.
 
-use std::io::{self, ErrorKind::*};
+use std::collections::HashSet;
+use std::io::{self, ErrorKind::*, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use cuda_134::Bootstrap;
 use cuda_134::launcher::{Root, Tcp, UniqueId};
 use harness::{assert_fails, mentions};
 
@@ -11,6 +14,7 @@ use crate::rank::{LONG, gather};
 
 crate::tests![
     rounds_of_any_length_arrive_in_rank_order,
+    a_round_cannot_be_read_on_the_wire,
     a_late_rank_is_named_on_all,
     a_late_rank_0_is_named,
     lengths_that_differ_are_an_error_on_all,
@@ -63,6 +67,54 @@ fn rounds_of_any_length_arrive_in_rank_order() {
             }
         });
     }
+}
+
+/// Passes on what `from` sends, a few bytes at a time, and gives all of it.
+fn relay(mut from: &TcpStream, mut to: &TcpStream) -> Vec<u8> {
+    let (mut seen, mut piece) = (Vec::new(), [0; 7]);
+    to.set_nodelay(true).unwrap();
+    while let Ok(count @ 1..) = from.read(&mut piece) {
+        seen.extend(&piece[..count]);
+        to.write_all(&piece[..count]).unwrap();
+    }
+    seen
+}
+
+/// The rounds of a split carry the secrets of its parts.
+fn a_round_cannot_be_read_on_the_wire() {
+    let (root, tap) = (
+        Root::on_loopback().unwrap(),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let (address, mut id) = (crate::rig::address_of(root.id()), root.id().to_bytes());
+    id[40..42].copy_from_slice(&tap.local_addr().unwrap().port().to_le_bytes());
+    let (body, checksum) = id.split_last_chunk_mut().unwrap();
+    *checksum = crc32fast::hash(body).to_le_bytes();
+
+    let twice = |mut tcp: Tcp| {
+        for _ in 0..2 {
+            let mut all = [0; 128];
+            // SAFETY: no team reads these bytes.
+            unsafe { tcp.all_gather(&[b's'; 64], &mut all, LONG) }.unwrap();
+            assert_eq!(all, [b's'; 128]);
+        }
+    };
+    let from_root = thread::scope(|scope| {
+        scope.spawn(|| twice(root.accept(2, LONG).unwrap()));
+        scope.spawn(|| twice(UniqueId::from_bytes(&id).unwrap().join(1, 2, LONG).unwrap()));
+        let (member, root) = (
+            &tap.accept().unwrap().0,
+            &TcpStream::connect(address).unwrap(),
+        );
+        each([(root, member), (member, root)], |(from, to)| {
+            relay(from, to)
+        })
+        .remove(0)
+    });
+    // Rank 0 sends both parts of both rounds. No run of their bytes shows, or comes again.
+    let mut runs = HashSet::from([&[b's'; 16][..]]);
+    assert!(from_root.len() > 256);
+    assert!(from_root.windows(16).all(|run| runs.insert(run)));
 }
 
 fn a_late_rank_is_named_on_all() {

@@ -12,11 +12,13 @@ crate::tests![
     ranks_meet_under_each_launcher_and_leave_no_file,
     the_innermost_launcher_counts,
     one_rank_needs_no_folder,
-    a_team_gathers_its_most_bytes,
+    a_team_gathers_more_than_a_socket_holds,
     ranks_can_meet_again,
     seventy_two_ranks_need_one_open_file_each,
     the_file_is_private_and_the_port_is_on_loopback,
     jobs_with_no_run_id_are_kept_apart,
+    nodes_that_count_torchruns_restarts_differently_meet,
+    mpich_jobs_on_one_node_need_no_name,
     a_file_of_an_earlier_job_is_passed_over,
     a_file_with_no_id_is_replaced,
     a_file_that_others_can_read_is_not_used,
@@ -48,7 +50,7 @@ fn one_rank_needs_no_folder() {
     assert_eq!(fs::read_dir(&job.home).unwrap().count(), 0);
 }
 
-fn a_team_gathers_its_most_bytes() {
+fn a_team_gathers_more_than_a_socket_holds() {
     let job = Job::new(&format!("{SLURM} {ROLE}=team"), 2);
     job.succeeds([0, 1].map(|rank| (rank, job.start(rank))));
 }
@@ -89,11 +91,28 @@ fn jobs_with_no_run_id_are_kept_apart() {
     let jobs = [
         "",
         "MASTER_PORT=29501",
-        "TORCHELASTIC_RESTART_COUNT=1",
+        "TORCHELASTIC_RUN_ID=b",
         "CUDA_134_JOB=b",
     ];
     let start = |rank| jobs.map(|changes| (rank, job.start_with(rank, changes)));
     job.succeeds(start(0).into_iter().chain(start(1)));
+}
+
+/// Only the node whose worker failed counts the restart.
+fn nodes_that_count_torchruns_restarts_differently_meet() {
+    let job = Job::new(&format!("{TORCHRUN} TORCHELASTIC_RESTART_COUNT={{r}}"), 2);
+    job.succeeds([0, 1].map(|rank| (rank, job.start(rank))));
+}
+
+fn mpich_jobs_on_one_node_need_no_name() {
+    let job = Job::new(&format!("{MPICH} CUDA_134_JOB= PMI_FD=0"), 2);
+    job.succeeds([0, 1].map(|rank| (rank, job.start_with_socket(rank))));
+
+    // The job is named after the process that made the sockets.
+    let _root = job.start_with_socket(0);
+    let (path, _) = job.published();
+    let name = format!("mpich-{}-", std::process::id());
+    assert!(path.to_str().unwrap().contains(&name), "{path:?}");
 }
 
 fn a_file_of_an_earlier_job_is_passed_over() {

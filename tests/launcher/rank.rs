@@ -44,7 +44,7 @@ fn try_to_play(role: &str) -> Result<String, Box<dyn Error>> {
         "team" => {
             let device = Driver::simulated(&Machine::gb200())?.device(local)?;
             let team = Team::with_deadline(&device, tcp, LONG)?;
-            let each = (16 << 20) / size;
+            let each = (4 << 20) / size;
             let all = team.all_gather(&vec![rank as u8; each])?;
             assert!(
                 (0..)

@@ -2,6 +2,8 @@
 
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -47,6 +49,12 @@ impl Job {
     /// `changes` are more variables, which win. `NAME=` is as good as none.
     pub fn start_with(&self, rank: usize, changes: &str) -> Rank {
         Rank(self.command(rank, changes).spawn().unwrap())
+    }
+
+    /// With a socket of this process's making as descriptor 0, as MPICH gives each rank one.
+    pub fn start_with_socket(&self, rank: usize) -> Rank {
+        let socket = OwnedFd::from(UnixStream::pair().unwrap().0);
+        Rank(self.command(rank, "").stdin(socket).spawn().unwrap())
     }
 
     pub fn start_with_file_limit(&self, rank: usize, limit: u64) -> Rank {

@@ -33,6 +33,7 @@ fn each_bad_variable_is_named() {
         ),
         (OPEN_MPI, "PMIX_NAMESPACE=", &["[PMIX_NAMESPACE]"]),
         (MPICH, "CUDA_134_JOB=", &["[PMI_JOBID]", "CUDA_134_JOB"]),
+        (MPICH, "CUDA_134_JOB= PMI_FD=0", &["[PMI_JOBID]"]),
         (SLURM, "SLURM_JOB_ID=", &["[SLURM_JOB_ID]"]),
         (SLURM, "SLURM_LOCALID=2", &["[SLURM_LOCALID]"]),
         (

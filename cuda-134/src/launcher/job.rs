@@ -50,7 +50,8 @@ const LAUNCHERS: [Launcher; 4] = [
         local_size: Some("LOCAL_WORLD_SIZE"),
         // The run id is "none" by default, and no two live jobs have one store.
         job: &["MASTER_ADDR", "MASTER_PORT"],
-        job_details: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"],
+        // Not the restart count: each node has its own, which counts only the failures there.
+        job_details: &["TORCHELASTIC_RUN_ID"],
     },
     Launcher {
         name: "openmpi",
@@ -118,6 +119,24 @@ impl Variables {
 
     pub(super) fn interface(&self) -> Result<Option<String>> {
         Ok(self.text("CUDA_134_INTERFACE")?.map(str::to_owned))
+    }
+
+    /// The process that made the socket `PMI_FD`. MPICH's `mpirun` gives a job no name, but has one
+    /// such process for each node, which a wrapper such as a profiler does not hide.
+    fn pmi_server(&self) -> Option<i32> {
+        let socket = self.text("PMI_FD").ok()??.parse().ok()?;
+        let mut peer = libc::ucred {
+            pid: 0,
+            uid: 0,
+            gid: 0,
+        };
+        let mut len = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: `peer` has `len` bytes, and the call changes nothing, whatever the descriptor is.
+        let status = unsafe {
+            let peer = (&raw mut peer).cast();
+            libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
+        };
+        (status == 0 && peer.pid > 0).then_some(peer.pid)
     }
 
     /// The launcher that started this process, if any.
@@ -220,12 +239,16 @@ impl Job {
 
         let launchers_port = (variables.text("MASTER_PORT")?).and_then(|port| port.parse().ok());
         let venue = venue(variables, size, launchers_port)?;
-        let needs_name = matches!(venue, Venue::Folder(_)) && !variables.has(JOB);
+        let parent = (launcher.name == "mpich" && is_on_one_node)
+            .then(|| variables.pmi_server())
+            .flatten();
+        let needs_name =
+            matches!(venue, Venue::Folder(_)) && !variables.has(JOB) && parent.is_none();
         if needs_name && let Some(name) = launcher.job.iter().find(|name| !variables.has(name)) {
             let problem = format!("is not set, so the job has no name; {JOB} can give it one");
             return Err(wrong(name, problem));
         }
-        let (identity, label) = name(variables, launcher);
+        let (identity, label) = name(variables, launcher, parent);
         Ok(Self {
             place: Place { rank, size },
             local_rank,
@@ -241,11 +264,12 @@ impl Job {
     }
 }
 
-/// The job's identity and its label.
-fn name(variables: &Variables, launcher: &Launcher) -> ([u8; 32], String) {
+/// The job's identity and its label. `parent` is a process that started all ranks.
+fn name(variables: &Variables, launcher: &Launcher, parent: Option<i32>) -> ([u8; 32], String) {
+    let parent = parent.map(|id| id.to_string()).unwrap_or_default();
     let value =
         |name: &&str| (variables.raw(name)).map_or(&[][..], |value| value.as_encoded_bytes());
-    let mut parts = vec![launcher.name.as_bytes(), value(&JOB)];
+    let mut parts = vec![launcher.name.as_bytes(), value(&JOB), parent.as_bytes()];
     parts.extend(launcher.job.iter().map(value));
     let words = parts.iter().filter(|part| !part.is_empty()).map(|part| {
         let plain = |byte: &u8| match byte.is_ascii_alphanumeric() {

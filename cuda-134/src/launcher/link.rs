@@ -16,6 +16,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sha2::{Digest, Sha256};
 
+use super::cipher::Cipher;
 use super::deadline::Deadline;
 
 /// It ends with the version of the protocol.
@@ -67,8 +68,12 @@ impl Key {
 
     /// A key that is good only for `purpose`.
     pub(super) fn derive(&self, purpose: &[&[u8]]) -> Self {
+        Self::new(&self.derive_bytes(purpose))
+    }
+
+    pub(super) fn derive_bytes(&self, purpose: &[&[u8]]) -> [u8; WORD] {
         let mac = self.0.clone().chain_update(digest(purpose));
-        Self::new(&mac.finalize().into_bytes())
+        mac.finalize().into_bytes().into()
     }
 
     fn tag(&self, from: Side, number: u64, kind: u8, body_digest: &[u8; WORD]) -> Hmac<Sha256> {
@@ -121,7 +126,7 @@ pub(super) enum Kind {
     Part,
     /// To rank 0, and empty: the sender's deadline is near, so say who is missing.
     Overdue,
-    /// From rank 0: every rank's bytes. An empty one starts the job.
+    /// From rank 0: every rank's bytes. The first starts the job, and has its salt.
     All,
     /// From rank 0: an index into [`FAILURES`], and a text.
     Failed,
@@ -177,6 +182,14 @@ pub(super) fn blame(rank: usize, error: io::Error) -> io::Error {
     }
     let problem = format!("rank {rank} has died or left: {error}");
     io::Error::new(io::ErrorKind::BrokenPipe, problem)
+}
+
+/// What a meeting gives a rank.
+#[derive(Debug)]
+pub(super) struct Met {
+    /// Rank 0 has one to each other rank, in order. The others have one, to rank 0.
+    pub(super) links: Vec<Link>,
+    pub(super) cipher: Cipher,
 }
 
 /// A connection, with what it has half read and has yet to write.

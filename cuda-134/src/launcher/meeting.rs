@@ -7,26 +7,26 @@ use std::{fs, io};
 use super::deadline::Deadline;
 use super::id::UniqueId;
 use super::job::{Job, Venue};
-use super::link::{Key, Link, digest};
+use super::link::{Key, Met, digest};
 use super::listener::{Listener, any_address_like};
 use super::member::{self, Invitation};
 use super::{boot_id, explain, file, root};
 
-/// Blocks until all ranks have come, and gives this rank's links.
-pub(super) fn meet(job: &Job) -> io::Result<Vec<Link>> {
+/// Blocks until all ranks have come.
+pub(super) fn meet(job: &Job) -> io::Result<Met> {
     let by = Deadline::after(job.deadline);
     match &job.venue {
-        Venue::Alone => Ok(Vec::new()),
+        Venue::Alone => root::start(Vec::new(), &Key::new(&[]), by),
         Venue::Folder(folder) => by_file(job, folder, by),
         Venue::Address { address, secret } => at_address(job, address, secret, by),
     }
 }
 
-fn by_file(job: &Job, folder: &Path, by: Deadline) -> io::Result<Vec<Link>> {
+fn by_file(job: &Job, folder: &Path, by: Deadline) -> io::Result<Met> {
     let path = folder.join(file_name(job));
     if job.place.rank != 0 {
         let look_up = || Ok(file::read(&path)?.invitation(&job.identity));
-        return Ok(vec![member::join(look_up, job.place, by)?]);
+        return member::join(look_up, job.place, by);
     }
 
     let listen = || match job.is_on_one_node {
@@ -51,7 +51,7 @@ fn by_file(job: &Job, folder: &Path, by: Deadline) -> io::Result<Vec<Link>> {
     let links = root::admit(listener, &secret, job.place.size, job.size_variable, by)?;
     // Before any rank can go on, and look for the file of a second meeting.
     drop(published);
-    root::start(links, by)
+    root::start(links, &secret, by)
 }
 
 /// The job's label and a digest of its identity. Jobs on one node often have the same identity, as
@@ -67,7 +67,7 @@ fn file_name(job: &Job) -> String {
     format!("{}-{short:016x}", job.label)
 }
 
-fn at_address(job: &Job, address: &str, secret: &str, by: Deadline) -> io::Result<Vec<Link>> {
+fn at_address(job: &Job, address: &str, secret: &str, by: Deadline) -> io::Result<Met> {
     let invitation = || {
         io::Result::Ok(Invitation {
             addresses: resolve(address, job.is_on_one_node)?,
@@ -75,7 +75,7 @@ fn at_address(job: &Job, address: &str, secret: &str, by: Deadline) -> io::Resul
         })
     };
     if job.place.rank != 0 {
-        return Ok(vec![member::join(invitation, job.place, by)?]);
+        return member::join(invitation, job.place, by);
     }
 
     let invitation = invitation()?;
@@ -89,10 +89,8 @@ fn at_address(job: &Job, address: &str, secret: &str, by: Deadline) -> io::Resul
         Err(explain("CUDA_134_ADDRESS", error))
     })?;
     let (secret, size) = (&invitation.secret, job.place.size);
-    root::start(
-        root::admit(listener, secret, size, job.size_variable, by)?,
-        by,
-    )
+    let links = root::admit(listener, secret, size, job.size_variable, by)?;
+    root::start(links, secret, by)
 }
 
 /// At least one address, with IPv4 first. A job on one node keeps the port and uses loopback.

@@ -4,10 +4,11 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 use std::{io, thread};
 
+use super::cipher::{Cipher, Salt};
 use super::deadline::Deadline;
 use super::explain;
 use super::link::{
-    Key, Kind, Link, MAX_FAILURE, Message, Place, Side, blame, failure, invalid, wait,
+    Key, Kind, Link, MAX_FAILURE, Message, Met, Place, Side, blame, failure, invalid, wait,
 };
 
 /// How long an address gets to prove the secret at first. It doubles after each timeout.
@@ -29,15 +30,21 @@ pub(super) fn join(
     look_up: impl Fn() -> io::Result<Invitation>,
     place: Place,
     by: Deadline,
-) -> io::Result<Link> {
+) -> io::Result<Met> {
     let (mut patience, mut pause) = (FIRST_PATIENCE, FIRST_PAUSE);
     let mut last_error = None;
     loop {
-        let error = match look_up().and_then(|invitation| call(&invitation, place, patience, by)) {
-            Ok(Answer::Admitted(mut link)) => {
-                return result(&mut link, &mut [], by).map(|()| *link);
+        let answer = look_up().and_then(|invitation| {
+            Ok((call(&invitation, place, patience, by)?, invitation.secret))
+        });
+        let error = match answer {
+            Ok((Answer::Admitted(mut link), secret)) => {
+                let mut salt = Salt::default();
+                result(&mut link, &mut salt, by)?;
+                let (links, cipher) = (vec![*link], Cipher::new(&secret, &salt));
+                return Ok(Met { links, cipher });
             }
-            Ok(Answer::Refused(error)) => return Err(error),
+            Ok((Answer::Refused(error), _)) => return Err(error),
             Err(error) => error,
         };
         if error.kind() == io::ErrorKind::TimedOut {

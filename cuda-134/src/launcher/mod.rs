@@ -14,7 +14,7 @@
 //!
 //! Each rank keeps a TCP connection to rank 0, and no thread is started. Rank 0 leaves its address and
 //! a random secret in a file that only the user can read. Both ends prove that they know the secret,
-//! and every later message is authenticated. Nothing is encrypted. A job on one node listens on
+//! and every later message is authenticated. Rounds are encrypted too. A job on one node listens on
 //! loopback only. Where there is no launcher, a [`Root`] makes a [`UniqueId`] for the program to carry.
 //!
 //! | Variable | Means | Default |
@@ -28,6 +28,7 @@
 //!
 //! The module exists on Linux only.
 
+mod cipher;
 mod deadline;
 mod file;
 mod id;
@@ -46,7 +47,7 @@ use crate::team::Bootstrap;
 use deadline::Deadline;
 pub use id::UniqueId;
 use job::{Job, Variables};
-use link::{Link, Place};
+use link::{Met, Place};
 use listener::Listener;
 
 /// The most bytes that one round brings a rank.
@@ -72,11 +73,11 @@ pub fn is_present() -> bool {
 /// not listen or write its file.
 pub fn from_env() -> Result<Tcp> {
     let job = Job::read(&Variables::of_process())?;
-    let links = meeting::meet(&job).map_err(not_met)?;
+    let met = meeting::meet(&job).map_err(not_met)?;
     Ok(Tcp {
         place: job.place,
         local_rank: job.local_rank,
-        links,
+        met,
     })
 }
 
@@ -88,8 +89,7 @@ pub fn from_env() -> Result<Tcp> {
 pub struct Tcp {
     place: Place,
     local_rank: usize,
-    /// Rank 0 has one to each other rank, in order. The others have one, to rank 0.
-    links: Vec<Link>,
+    met: Met,
 }
 
 impl Tcp {
@@ -99,11 +99,11 @@ impl Tcp {
     }
 
     /// For ranks that have no launcher to tell them their local rank: they compare their kernels' boot ids.
-    fn with_counted_local_rank(place: Place, links: Vec<Link>, by: Deadline) -> io::Result<Self> {
+    fn with_counted_local_rank(place: Place, met: Met, by: Deadline) -> io::Result<Self> {
         let mut tcp = Self {
             place,
             local_rank: 0,
-            links,
+            met,
         };
         let node = link::digest(&[&boot_id()?]);
         let mut nodes = vec![0; place.size * node.len()];
@@ -122,11 +122,15 @@ impl Tcp {
             );
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
-        match (rank, &mut self.links[..]) {
-            (0, links) if links.len() + 1 == size => root::gather(links, mine, all, by),
-            (1.., [link]) => member::gather(link, mine, all, by),
+        let (apply_cipher, mut mine) = (self.met.cipher.next_round(), mine.to_vec());
+        apply_cipher(rank * each, &mut mine);
+        match (rank, &mut self.met.links[..]) {
+            (0, links) if links.len() + 1 == size => root::gather(links, &mine, all, by),
+            (1.., [link]) => member::gather(link, &mine, all, by),
             _ => Err(io::Error::other("an earlier round has failed")),
-        }
+        }?;
+        apply_cipher(0, all);
+        Ok(())
     }
 }
 
@@ -148,7 +152,7 @@ unsafe impl Bootstrap for Tcp {
         deadline: Duration,
     ) -> io::Result<()> {
         self.round(mine, all, Deadline::after(deadline))
-            .inspect_err(|_| self.links.clear())
+            .inspect_err(|_| self.met.links.clear())
     }
 }
 
@@ -216,8 +220,8 @@ impl Root {
         let (place, by) = (Place { rank: 0, size }, Deadline::after(deadline));
         let secret = self.id.invitation(&[]).secret;
         root::admit(self.listener, &secret, size, "size", by)
-            .and_then(|links| root::start(links, by))
-            .and_then(|links| Tcp::with_counted_local_rank(place, links, by))
+            .and_then(|links| root::start(links, &secret, by))
+            .and_then(|met| Tcp::with_counted_local_rank(place, met, by))
             .map_err(not_met)
     }
 }
@@ -234,7 +238,7 @@ impl UniqueId {
         check_index("rank", rank, size)?;
         let (place, by) = (Place { rank, size }, Deadline::after(deadline));
         member::join(|| Ok(self.invitation(&[])), place, by)
-            .and_then(|link| Tcp::with_counted_local_rank(place, vec![link], by))
+            .and_then(|met| Tcp::with_counted_local_rank(place, met, by))
             .map_err(not_met)
     }
 }

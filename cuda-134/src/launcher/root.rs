@@ -6,8 +6,9 @@ use std::io;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use super::cipher::Cipher;
 use super::deadline::Deadline;
-use super::link::{Key, Kind, Link, Message, Place, Side, blame, invalid, wait};
+use super::link::{Key, Kind, Link, Message, Met, Place, Side, blame, invalid, random, wait};
 use super::listener::Listener;
 
 /// How many unproven connections are kept, beyond one for each rank that is still to come. Past that
@@ -54,8 +55,11 @@ pub(super) fn admit(
 }
 
 /// Tells the admitted ranks that all have come.
-pub(super) fn start(mut links: Vec<Link>, by: Deadline) -> io::Result<Vec<Link>> {
-    send_to_all(&mut links, &[], by).map(|()| links)
+pub(super) fn start(mut links: Vec<Link>, secret: &Key, by: Deadline) -> io::Result<Met> {
+    let salt = random()?;
+    send_to_all(&mut links, &salt, by)?;
+    let cipher = Cipher::new(secret, &salt);
+    Ok(Met { links, cipher })
 }
 
 /// The connections of a job that has not started yet.
