@@ -16,11 +16,15 @@
 //   bar         the shared-memory address of an mbarrier initialised with .layout::v1
 //   mask        bit i selects byte i of every 16
 //   policy      an L2 cache policy from createpolicy
+//   Pending     how many of the thread's newest submit groups may still be reading shared memory
 //
 // On `bar`, put and red complete size / 16 units, get and pullred complete size, and atom 1.
 // The _multimem forms and pullred take a multicast endpoint, the others a unicast one. All 32 lanes
 // of a warp call pullred together, with the same arguments. ptxas 13.4 emits a wrong address for an
 // atom whose offset is not a multiple of 16.
+//
+// fabric_wait_reads goes with fabric_submit, and fabric_wait_group_reads with
+// fabric_submit_commit_group. Neither wait covers what the other's submit sent.
 
 #ifndef CUDA_SYS_134_FABRIC_CUH
 #define CUDA_SYS_134_FABRIC_CUH
@@ -1645,6 +1649,18 @@ __device__ __forceinline__ void fabric_submit_fetching() {
 
 __device__ __forceinline__ void fabric_wait_reads() {
   asm volatile("fabric.wait.sync_restrict::reads;" ::: "memory");
+}
+
+// Needs PTX 9.5.
+__device__ __forceinline__ void fabric_submit_commit_group() {
+  asm volatile("fabric.submit.commit_group;" ::: "memory");
+}
+
+// Needs PTX 9.5.
+template <int Pending = 0>
+__device__ __forceinline__ void fabric_wait_group_reads() {
+  asm volatile("fabric.wait.sync_restrict::read %0;"
+               :: "n"(Pending) : "memory");
 }
 
 __device__ __forceinline__ void fence_proxy_generic_fabric_acquire() {

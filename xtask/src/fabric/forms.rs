@@ -48,7 +48,12 @@ pub enum Needs {
     FamilyTarget,
     /// PTX 9.4 and sm_100.
     Ptx94,
+    /// PTX 9.5 and sm_100.
+    Ptx95,
 }
+
+/// The operand that must be a constant, and so is the wrapper's template parameter.
+pub const CONSTANT: &str = "Pending";
 
 /// One instruction form.
 #[derive(Clone, Debug)]
@@ -72,11 +77,11 @@ impl Form {
         }
     }
 
-    /// The wrapper's parameters, which are in the order of the operands.
+    /// The wrapper's parameters, which are in the order of the operands. [`CONSTANT`] is none.
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
         self.operands
             .split(['[', ']', ',', ' '])
-            .filter(|word| word.starts_with(char::is_alphabetic))
+            .filter(|word| word.starts_with(char::is_lowercase))
     }
 
     /// This form, and its twin that takes an L2 cache policy.
@@ -217,6 +222,22 @@ fn ordering() -> Vec<Form> {
             "",
         ),
         Form::new("fabric_wait_reads", "fabric.wait.sync_restrict::reads", ""),
+        Form {
+            needs: Needs::Ptx95,
+            ..Form::new(
+                "fabric_submit_commit_group",
+                "fabric.submit.commit_group",
+                "",
+            )
+        },
+        Form {
+            needs: Needs::Ptx95,
+            ..Form::new(
+                "fabric_wait_group_reads",
+                "fabric.wait.sync_restrict::read",
+                CONSTANT,
+            )
+        },
     ];
     for (to, from) in [
         ("generic", "fabric"),

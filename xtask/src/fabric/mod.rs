@@ -4,7 +4,7 @@ pub mod forms;
 
 use std::collections::BTreeSet;
 
-use forms::{Form, Needs};
+use forms::{CONSTANT, Form, Needs};
 
 /// Where the header is checked in.
 pub const HEADER_PATH: &str = "cuda-sys-134/include/cuda_sys_134/fabric.cuh";
@@ -51,12 +51,19 @@ fn wrapper(form: &Form) -> String {
         Needs::Ptx93 => "",
         Needs::FamilyTarget => "// Needs an `a` or `f` target, such as sm_100f.\n",
         Needs::Ptx94 => "// Needs PTX 9.4.\n",
+        Needs::Ptx95 => "// Needs PTX 9.5.\n",
     };
+    let mut head = note.to_owned();
     let mut operands = form.operands.clone();
     let mut inputs = Vec::new();
     for (index, parameter) in form.parameters().enumerate() {
         operands = operands.replacen(parameter, &format!("%{index}"), 1);
         inputs.push(format!("\"{}\"({parameter})", register(parameter).1));
+    }
+    if operands == CONSTANT {
+        head += &format!("template <int {CONSTANT} = 0>\n");
+        operands = "%0".to_owned();
+        inputs.push(format!("\"n\"({CONSTANT})"));
     }
     let body = if inputs.is_empty() {
         format!("asm volatile(\"{opcode};\" ::: \"memory\");")
@@ -65,7 +72,7 @@ fn wrapper(form: &Form) -> String {
         format!("asm volatile(\"{opcode} {operands};\"\n               :: {inputs} : \"memory\");")
     };
     let parameters = declarations(form.parameters());
-    format!("\n{note}__device__ __forceinline__ void {name}({parameters}) {{\n  {body}\n}}\n")
+    format!("\n{head}__device__ __forceinline__ void {name}({parameters}) {{\n  {body}\n}}\n")
 }
 
 #[cfg(test)]

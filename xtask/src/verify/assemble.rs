@@ -31,6 +31,7 @@ pub fn wrappers() -> Result<String> {
         (Needs::Ptx93, CUDA_13_3, ""),
         (Needs::FamilyTarget, CUDA_13_3, "f"),
         (Needs::Ptx94, CUDA_13_4, ""),
+        (Needs::Ptx95, CUDA_13_5, ""),
     ] {
         let called: Vec<_> = forms.iter().filter(|form| form.needs == needs).collect();
         let path = dir.join(format!("{needs:?}.ptx"));
@@ -66,12 +67,14 @@ fn compile(source: &str, release: Release, target: &str, output: &Path) -> Resul
 /// each later one of [`FABRIC_TARGETS`]. Returns the number of runs.
 fn assemble(ptx: &Path, release: Release, sm: u32, suffix: &str) -> Result<usize> {
     let own = format!("sm_{sm}{suffix}");
-    let mut runs = vec![(release, own.clone()), (CUDA_13_4, own)];
-    runs.dedup();
     let later = FABRIC_TARGETS
         .into_iter()
         .filter(|(target, _)| *target > sm);
+    let mut runs = vec![(release, own.clone()), (CUDA_13_4, own)];
     runs.extend(later.map(|(target, release)| (release, format!("sm_{target}{suffix}"))));
+    // No older ptxas takes PTX 9.5.
+    runs.retain(|(assembler, _)| release != CUDA_13_5 || *assembler == release);
+    runs.dedup();
     ensure!(
         runs.iter().any(|(release, _)| *release == CUDA_13_5),
         "no target is left for the newest ptxas to assemble {} for",

@@ -124,21 +124,24 @@ impl Decoder<'_, '_, '_> {
         ])?;
         match form {
             "submit" => {
+                let commits = self.flag("commit_group");
+                if commits {
+                    self.needs("`.commit_group`", (9, 5), 100)?;
+                }
                 return Ok(BlockOp::Submit {
-                    fetches_only: self.flag("op_restrict::fetching"),
+                    fetches_only: !commits && self.flag("op_restrict::fetching"),
+                    commits,
                 });
             }
             "wait" if self.flag("sync_restrict::read") => {
                 self.needs("`.sync_restrict::read`", (9, 5), 100)?;
-                return match self.group_count()? {
-                    0 => Ok(BlockOp::WaitFabricReads),
-                    _ => self.lack("`fabric.wait` is supported only with a count of 0".to_owned()),
-                };
+                let newest_left = Some(self.group_count()?);
+                return Ok(BlockOp::WaitFabricReads { newest_left });
             }
             "wait" => {
                 return self
                     .require("sync_restrict::reads")
-                    .map(|()| BlockOp::WaitFabricReads);
+                    .map(|()| BlockOp::WaitFabricReads { newest_left: None });
             }
             _ => {}
         }

@@ -350,8 +350,13 @@ pub(super) enum BlockOp {
     Issue(Issue),
     Submit {
         fetches_only: bool,
+        /// Whether what it submits makes a submit group.
+        commits: bool,
     },
-    WaitFabricReads,
+    WaitFabricReads {
+        /// How many submit groups it passes over. The wait of PTX 9.3 has no count, and knows no groups.
+        newest_left: Option<u32>,
+    },
     CommitGroup,
     WaitGroup {
         newest_left: u32,

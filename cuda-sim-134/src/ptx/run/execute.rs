@@ -86,8 +86,13 @@ impl Block {
             BlockOp::Collective { mask, op } => self.meet(thread, mask, op, bus),
             BlockOp::Mbarrier { address, op } => self.mbarrier(thread, address, op),
             BlockOp::Issue(ref issue) => self.issue(thread, issue, bus),
-            BlockOp::Submit { fetches_only } => self.submit(thread, fetches_only),
-            BlockOp::WaitFabricReads => Ok(self.wait_fabric_reads(thread)),
+            BlockOp::Submit {
+                fetches_only,
+                commits,
+            } => self.submit(thread, fetches_only, commits),
+            BlockOp::WaitFabricReads { newest_left } => {
+                Ok(self.wait_fabric_reads(thread, newest_left))
+            }
             BlockOp::CommitGroup => {
                 self.threads[thread].groups += 1;
                 Ok(Step::Continue)

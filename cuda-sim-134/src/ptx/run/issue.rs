@@ -82,6 +82,7 @@ impl Block {
             input,
             completion,
             submitted: !is_fabric,
+            submit_group: None,
             plan: Plan::draw(len, error, &mut self.rng),
             buffer: None,
             phase: 0,
@@ -182,7 +183,14 @@ impl Block {
         }
     }
 
-    pub(super) fn submit(&mut self, thread: usize, fetches_only: bool) -> Result<Step, Fault> {
+    pub(super) fn submit(
+        &mut self,
+        thread: usize,
+        fetches_only: bool,
+        commits: bool,
+    ) -> Result<Step, Fault> {
+        let group = commits.then_some(self.threads[thread].submit_groups);
+        self.threads[thread].submit_groups += u64::from(commits);
         let own = &mut self.threads[thread].unsubmitted;
         let warps = &mut self.warps[thread / WARP_SIZE].unsubmitted;
         for transfer in self
@@ -200,7 +208,7 @@ impl Block {
                 .barrier()
                 .filter(|_| is_covered && !transfer.submitted)
             {
-                transfer.submitted = true;
+                (transfer.submitted, transfer.submit_group) = (true, group);
                 if transfer.is_collective() {
                     *warps -= 1;
                 } else {
@@ -212,25 +220,32 @@ impl Block {
         Ok(Step::Continue)
     }
 
-    pub(super) fn wait_fabric_reads(&mut self, thread: usize) -> Step {
+    pub(super) fn wait_fabric_reads(&mut self, thread: usize, newest_left: Option<u32>) -> Step {
+        let groups = self.threads[thread].submit_groups;
+        let is_covered = |transfer: &Transfer| {
+            let is_old_enough = match (transfer.submit_group, newest_left) {
+                (Some(group), Some(left)) => group + u64::from(left) < groups,
+                (Some(_), None) => false,
+                // NVIDIA says that a count covers only groups, but NVSHMEM waits with 0 after a
+                // plain submit.
+                (None, left) => left.unwrap_or(0) == 0,
+            };
+            transfer.origin.thread == thread && transfer.submitted && is_old_enough
+        };
         for transfer in self
             .transfers
             .moving
             .iter_mut()
             .chain(&mut self.transfers.landed)
         {
-            if let Some(input) = &mut transfer.input
-                && transfer.origin.thread == thread
-                && transfer.submitted
+            if is_covered(transfer)
+                && let Some(input) = &mut transfer.input
             {
                 input.release(&mut self.shared);
             }
         }
         self.finish_reads(|transfer| {
-            transfer.origin.thread == thread
-                && transfer.is_fabric()
-                && transfer.submitted
-                && transfer.usage() == Use::Read
+            is_covered(transfer) && transfer.is_fabric() && transfer.usage() == Use::Read
         })
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Thread {
     pub(super) waits_for_group: bool,
     /// How many bulk async-groups the thread has committed.
     pub(super) groups: u64,
+    /// The same of its fabric submit groups.
+    pub(super) submit_groups: u64,
     /// How many of its fabric operations it has yet to submit.
     pub(super) unsubmitted: usize,
     pub(super) tally: Tally,

@@ -47,6 +47,8 @@ pub(super) struct Transfer {
     pub(super) completion: Completion,
     /// False for a fabric operation until its `fabric.submit`.
     pub(super) submitted: bool,
+    /// Which of its thread's submit groups it is in, if `fabric.submit.commit_group` submitted it.
+    pub(super) submit_group: Option<u64>,
     pub(super) plan: Plan,
     /// The source, once a wait has made the transfer read it and let go of the shared memory.
     pub(super) buffer: Option<Vec<u8>>,

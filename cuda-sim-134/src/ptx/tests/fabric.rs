@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::fixture::{Case, FIRST_LINE, FakeBus, SEEDS, wait};
+use super::fixture::{Case, FIRST_LINE, FakeBus, SEEDS, module_text, runnable, wait};
 use crate::ptx::{LinkError, Place};
 
 const PUT: &str = "fabric.try_put.async.shared::cta.mbarrier::complete_tx::16B.mbarrier::report::fabric.relaxed.sys.b128";
@@ -14,6 +14,10 @@ const WAIT_READS: &str = "fabric.wait.sync_restrict::reads;";
 /// A kernel in which `bar` is ready for one arrival, and the tile starts with 256 bytes of 1.
 /// A handle is made of registers, so `unicast` and `multicast` hold the ids, and `at32` holds 32.
 fn case(body: &str) -> Case {
+    case_in("9.4", body)
+}
+
+fn case_in(version: &str, body: &str) -> Case {
     let offsets = [0, 8, 16, 32, 64, 96, 128, 240, 256, 512, 8176, 8192]
         .map(|offset| format!("mov.u64 at{offset}, {offset};"))
         .concat();
@@ -25,11 +29,12 @@ fn case(body: &str) -> Case {
             )
         })
         .collect();
-    Case::new(&format!(
+    let body = format!(
         ".reg .b32 unicast, multicast; mov.u32 unicast, 7; mov.u32 multicast, 8; \
         .reg .b64 at<9000>; {offsets} {fill} fence.proxy.async; \
         @first mbarrier.init.layout::v1.shared.b64 [bar], 1; bar.sync 0; {body}"
-    ))
+    );
+    Case::of(runnable(&module_text(version, "sm_100", &body)).unwrap())
 }
 
 fn arrive(units: u32) -> String {
@@ -343,6 +348,33 @@ fn a_source_is_held_until_a_wait_covers_its_operation() {
         &case(&format!("{put} {} {overwrite}", finish(2))),
         &[(32, 1)],
     );
+}
+
+#[test]
+fn a_wait_with_a_count_covers_all_but_the_newest_submit_groups() {
+    const COMMIT: &str = "fabric.submit.commit_group;";
+    let all_but = |count: u32| format!("fabric.wait.sync_restrict::read {count};");
+    for (submit, wait, overwritten, is_free) in [
+        (COMMIT, all_but(0), 16, true),
+        (COMMIT, all_but(1), 0, true),
+        (COMMIT, all_but(1), 16, false),
+        (COMMIT, all_but(2), 0, false),
+        (COMMIT, format!("{COMMIT} {}", all_but(1)), 16, true),
+        (COMMIT, WAIT_READS.into(), 0, false),
+        (SUBMIT, all_but(0), 16, true),
+        (SUBMIT, all_but(1), 0, false),
+    ] {
+        let body = format!(
+            "{} {submit} {PUT} [unicast, at16], [tile+16], 16, [bar]; {submit} {wait}
+            st.shared.u8 [tile+{overwritten}], 0; {}",
+            put(0, 16),
+            finish(2)
+        );
+        match is_free {
+            true => leaves(&case_in("9.5", &body), &[(32, 1)]),
+            false => drop(case_in("9.5", &body).breaks("shared-written-while-read")),
+        }
+    }
 }
 
 #[test]

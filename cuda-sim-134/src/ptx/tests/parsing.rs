@@ -268,6 +268,7 @@ fn refuses_the_fabric_forms_that_ptxas_refuses() {
         "`.noftz` is not",
     );
     refuses("fabric.wait.sync_restrict::read 0;", "needs PTX 9.5");
+    refuses("fabric.submit.commit_group;", "needs PTX 9.5");
     refuses(
         "fence.proxy.generic::fabric.alias.release.gpu;",
         "only with `.sys`",
