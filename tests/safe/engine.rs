@@ -101,3 +101,39 @@ fn the_engines_copy_blocks_of_one_shape_or_to_and_from_a_packed_one() {
         Ok(())
     });
 }
+
+#[portable]
+fn planes_that_continue_each_others_rows_are_one_call() {
+    portable::pair(gb200(), |node, a, b| {
+        let (inbox, stream) = (Endpoint::<u8>::new(&b, 6)?, a.stream()?);
+        let peer = inbox.connect_with(&a, Transport::Mapped)?;
+        let (grid, face) = (
+            stream.upload(b"a.b.c.d.e.f.")?,
+            Rows::new(2, 1, 2).planes(3, 4),
+        );
+        assert_fails!(
+            stream.copy_strided_to_peer(&grid, face, &peer, Rows::new(1, 5, 0))
+            => LengthMismatch { operation: Operation::Copy }
+        );
+        stream.copy_strided_to_peer(&grid, face, &peer, face.packed())?;
+        stream.synchronize()?;
+        node.assert_calls_to("cuMemcpy2DAsync", 1);
+        assert_eq!(b.stream()?.download(inbox.local())?, b"abcdef");
+        Ok(())
+    });
+}
+
+#[portable]
+fn rows_may_lie_further_apart_than_the_drivers_largest_pitch() {
+    portable::pair(gb200(), |_, a, b| {
+        let (inbox, stream) = (Endpoint::<u8>::new(&b, 4)?, a.stream()?);
+        let peer = inbox.connect_with(&a, Transport::Mapped)?;
+        let (grid, rows) = (a.alloc::<u8>((1 << 31) + 2)?, Rows::new(2, 2, 1 << 31));
+        stream.upload_into(b"ab", grid.slice(..2)?)?;
+        stream.upload_into(b"cd", grid.slice(1 << 31..)?)?;
+        stream.copy_strided_to_peer(&grid, rows, &peer, rows.packed())?;
+        stream.synchronize()?;
+        assert_eq!(b.stream()?.download(inbox.local())?, b"abcd");
+        Ok(())
+    });
+}

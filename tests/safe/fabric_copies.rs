@@ -1,8 +1,8 @@
 //! Copies over the fabric by the copy engines, which take a 13.5 driver, and lists of copies.
 
-use cuda_134::layout::Rows;
+use cuda_134::layout::{Pages, Rows};
 use cuda_134::sim::Machine;
-use cuda_134::{Endpoint, LaunchConfig, Multicast, Result, StreamStatus, Transport};
+use cuda_134::{Endpoint, LaunchConfig, Multicast, Result, Stream, StreamStatus, Sum, Transport};
 use harness::{mentions, portable};
 use proptest::prelude::*;
 
@@ -263,6 +263,88 @@ fn what_the_fabric_cannot_copy_is_refused_before_the_driver_hears_of_it() {
         );
         assert_fails!(b.stream()?.copy_to_peer(b.alloc::<u8>(4)?, &peer) => WrongDevice);
         node.assert_calls_to(COPY, 0);
+        Ok(())
+    });
+}
+
+#[portable(Multicast, Cuda(13, 5))]
+fn a_multicast_copy_may_not_overlap_its_source_except_in_place() {
+    portable::group(new_driver().gpus(2), |node, gpus| {
+        let (replicas, stream) = (Multicast::<u8>::new(&gpus, 8)?, gpus[0].stream()?);
+        let (all, own) = (&replicas[0], replicas[0].local());
+        let (source, shifted) = (own.slice(..3)?, all.slice(2..5)?);
+        assert_fails!(stream.copy_to_peer(source, shifted) => Overlap { bytes: 3, distance: 2 });
+        assert_fails!(
+            stream.copy_many_to_peers(&[(own.slice(7..)?, all.slice(7..)?), (source, shifted)])
+            => Overlap { bytes: 3, distance: 2 }
+        );
+        node.assert_calls_to(COPY, 0);
+        stream.copy_to_peer(source, all.slice(3..6)?)?;
+        stream.synchronize()
+    });
+}
+
+#[portable(Gpus(2), Fabric, Domains, Cuda(13, 5))]
+fn a_locality_domains_stream_copies_eagerly_and_in_a_graph() {
+    portable::pair(new_driver(), |_, a, b| {
+        for domain in a.locality_domains()? {
+            let inbox = Endpoint::<u8>::builder(&b, 5).locality_domain(domain.index());
+            let peer = inbox.build()?.connect(&a)?;
+            let (stream, data, back) = (domain.stream(), domain.alloc(5)?, domain.alloc(5)?);
+            let relay = |stream: &Stream| {
+                stream.copy_to_peer(&data, &peer)?;
+                stream.copy_from_peer(peer.slice(..2)?, back.slice(..2)?)?;
+                stream.get(peer.slice(2..)?, back.slice(2..)?)
+            };
+            stream.fill(&data, 1)?;
+            relay(stream)?;
+            assert_eq!(stream.download(&back)?, [1; 5]);
+            let graph = stream.capture(relay)?;
+            stream.fill(&data, 2)?;
+            stream.replay(&graph)?;
+            assert_eq!(stream.download(&back)?, [2; 5]);
+        }
+        Ok(())
+    });
+}
+
+/// The simulator reports any fence that is missing between two steps.
+#[portable(Gpus(2), Fabric, Cuda(13, 5))]
+fn every_kind_of_transfer_is_ordered_with_a_copy_before_it_and_after_it() {
+    portable::pair(new_driver(), |_, a, b| {
+        let (peer, stream) = (Endpoint::<u32>::new(&b, 4)?.connect(&a)?, a.stream()?);
+        let (ones, seen) = (stream.upload(&[1_u32; 4])?, a.alloc::<u32>(4)?);
+        let (list, other) = (a.alloc::<u32>(1)?, a.stream()?);
+        let mut batch = a.batch();
+        batch.reduce(Sum, &ones, &peer)?;
+        let (batch, rows) = (batch.build()?, Rows::new(2, 1, 2));
+        let graph = stream.capture(|s| s.reduce(Sum, &ones, &peer))?;
+        let elsewhere = || {
+            other.wait_for(&stream)?;
+            other.reduce(Sum, &ones, &peer)?;
+            stream.wait_for(&other)
+        };
+        let steps: [(&dyn Fn() -> Result<()>, _); 6] = [
+            (&|| stream.reduce(Sum, &ones, &peer), [8; 4]),
+            (&|| stream.run(&batch), [8; 4]),
+            (&|| stream.replay(&graph), [8; 4]),
+            (&elsewhere, [8; 4]),
+            (
+                &|| stream.reduce_strided(Sum, &ones, rows, &peer, rows, None),
+                [8, 7, 8, 7],
+            ),
+            (
+                &|| stream.put_indexed(&ones, &list, &peer, &list, Pages::new(2), None),
+                [1, 1, 7, 7],
+            ),
+        ];
+        let sevens = stream.upload(&[7_u32; 4])?;
+        for (step, expected) in steps {
+            stream.copy_to_peer(&sevens, &peer)?;
+            step()?;
+            stream.copy_from_peer(&peer, &seen)?;
+            assert_eq!(stream.download(&seen)?, expected);
+        }
         Ok(())
     });
 }

@@ -30,6 +30,8 @@ pub struct Capabilities {
     pageable_memory_access: bool,
     pub(crate) max_grid: [u32; 3],
     pub(crate) max_block: [u32; 3],
+    /// The largest pitch of a 2-D copy, in bytes.
+    pub(crate) max_pitch: usize,
 }
 
 impl Capabilities {
@@ -95,6 +97,7 @@ impl Capabilities {
                 number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
                 number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
             ],
+            max_pitch: number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize,
             memory,
             shared_memory_per_block: number(
                 Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,

@@ -1,6 +1,7 @@
 //! Copies to and from an endpoint by the driver, in place of a kernel.
 
 use std::slice;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys_134::{
@@ -39,7 +40,8 @@ impl Stream {
     /// # Errors
     ///
     /// Those of `put`, and [`ErrorKind::Unsupported`] for managed or pinned memory. Over the fabric it
-    /// is that too on an older driver, and on the legacy default stream.
+    /// is that too on an older driver, and on the legacy default stream. A multicast from this GPU's
+    /// replica is in place or apart from its source, or else [`ErrorKind::Overlap`].
     #[doc(alias("cuMemcpyAsync", "cuFabricCpyBatchAsync"))]
     pub fn copy_to_peer<T: Pod>(
         &self,
@@ -139,7 +141,7 @@ impl Stream {
     fn copy_all(&self, copies: &[Request<'_>]) -> Result<()> {
         for copy in copies {
             self.check_copy(copy)?;
-            if let Some(remote) = copy.remote_address() {
+            if let Some(remote) = copy.remote_address().or_else(|| replica_address(copy)) {
                 check_disjoint(Operation::Copy, copy.address, remote, copy.bytes)?;
             }
         }
@@ -231,6 +233,13 @@ fn inward<'a, T: Pod>(from: &'a impl Remote<T>, to: &'a impl Local<T>) -> Result
     let (remote, local) = (from.remote_range().0, to.as_slice());
     check_lengths(Operation::Copy, remote.len(), local.len())?;
     Ok(Request::between(Action::Get, local, remote))
+}
+
+/// Where a multicast from this GPU's own replica lands in that replica, unless it is in place.
+fn replica_address(copy: &Request<'_>) -> Option<u64> {
+    // A multicast connection shares its record of uses with its GPU's replica.
+    let replica = (copy.local).filter(|it| Arc::ptr_eq(&it.tracked, copy.remote.tracked()))?;
+    Some(replica.address + copy.offset).filter(|&address| address != copy.address)
 }
 
 /// A copy to or from the logical endpoint `id`, as the driver takes it.

@@ -9,7 +9,7 @@ use super::super::copy_engine::unsupported;
 use super::super::request::Action;
 use super::rows::Axis;
 use super::{Rows, StridedRequest};
-use crate::error::{Operation, Result};
+use crate::error::{Error, Operation, Result};
 use crate::fabric::connection::{Direction, PeerSlice, Remote};
 use crate::memory::{DeviceSlice, Local};
 use crate::profiling::mark;
@@ -18,13 +18,15 @@ use crate::stream::Stream;
 impl Stream {
     /// As [`put_strided`](Self::put_strided), by the GPU's copy engines and the rules of
     /// [`copy_to_peer`](Self::copy_to_peer). The connection is [mapped](crate::Transport::Mapped), and
-    /// it is one driver call for each plane.
+    /// it takes at most one driver call for each plane, or for each row where rows are further apart
+    /// than the driver's largest pitch, which is 2 GiB.
     ///
     /// # Errors
     ///
     /// Those of both. The source's rows may not overlap either. And it is
     /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the two blocks have one shape, whatever
-    /// their pitches, or one of them is [packed](Rows::packed).
+    /// their pitches, or one of them is [packed](Rows::packed). The driver may refuse some pitches
+    /// within one GPU.
     #[doc(alias = "cuMemcpy2DAsync")]
     pub fn copy_strided_to_peer<T: Pod>(
         &self,
@@ -75,11 +77,12 @@ impl Stream {
             Direction::ToEndpoint => Action::Put,
             Direction::FromEndpoint => Action::Get,
         };
-        let request = StridedRequest::new(action, local, remote, [from, to], None)?;
+        let request =
+            StridedRequest::named(Operation::Copy, action, local, remote, [from, to], None)?;
         from.check_writable(Operation::Copy)?;
         let has_bytes = request.request.bytes != 0;
         let (width, [sources, targets]) = match has_bytes {
-            true => common_shape(from, to)?,
+            true => from.alike(to).ok_or_else(|| unlike(from, to))?,
             false => (0, [from.axes; 2]),
         };
         let (copy, route) = (&request.request, request.request.remote.route);
@@ -97,17 +100,34 @@ impl Stream {
         let [source, destination] = copy.in_order(copy.address, remote);
         // The pitch of an axis with one step may be anything, and the driver's must hold a row.
         let pitch = |axis: Axis| size_of::<T>() * if axis.count > 1 { axis.pitch } else { width };
+        let (bytes, height) = (width * size_of::<T>(), sources[0].count);
+        let largest = self.device().capabilities().max_pitch;
+        let is_pitched = pitch(sources[0]).max(pitch(targets[0])) <= largest;
         self.enqueue_copies(slice::from_ref(copy), |cuda, stream| {
             (0..sources[1].count).try_for_each(|plane| {
+                let start = |first: u64, [rows, planes]: [Axis; 2], row: usize| {
+                    first + (plane * pitch(planes) + row * pitch(rows)) as u64
+                };
+                // Memory has room for only a few rows that lie so far apart.
+                if !is_pitched {
+                    return (0..height).try_for_each(|row| {
+                        let (from, to) = (
+                            start(source, sources, row),
+                            start(destination, targets, row),
+                        );
+                        // SAFETY: as below.
+                        unsafe { cuda.cuMemcpyAsync(to, from, bytes, stream) }
+                    });
+                }
                 let rows = CUDA_MEMCPY2D {
                     srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
-                    srcDevice: source + (plane * pitch(sources[1])) as u64,
+                    srcDevice: start(source, sources, 0),
                     srcPitch: pitch(sources[0]),
                     dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
-                    dstDevice: destination + (plane * pitch(targets[1])) as u64,
+                    dstDevice: start(destination, targets, 0),
                     dstPitch: pitch(targets[0]),
-                    WidthInBytes: width * size_of::<T>(),
-                    Height: sources[0].count,
+                    WidthInBytes: bytes,
+                    Height: height,
                     ..Default::default()
                 };
                 // SAFETY: the blocks are in bounds, share nothing and are mapped for this GPU, and the
@@ -118,26 +138,11 @@ impl Stream {
     }
 }
 
-/// The width of both blocks' rows, and each block's axes. They have one length, which is not 0.
-fn common_shape(from: Rows, to: Rows) -> Result<(usize, [[Axis; 2]; 2])> {
-    let packed_like = |shape: Rows| {
-        let [rows, planes] = shape.axes.map(|axis| axis.count);
-        Rows::new(rows, shape.width, shape.width).planes(planes, rows * shape.width)
-    };
-    let is_range = |rows: Rows| rows.merged().0 == rows.len();
-    let (from, to) = match (is_range(from), is_range(to)) {
-        (true, true) => (from.packed(), to.packed()),
-        (true, false) => (packed_like(to), to),
-        (false, true) => (from, packed_like(from)),
-        (false, false) => (from, to),
-    };
-    if packed_like(from) != packed_like(to) {
-        let shape = |rows: Rows| [rows.axes[1].count, rows.axes[0].count, rows.width];
-        let (from, to) = (shape(from), shape(to));
-        return Err(unsupported(&format!(
-            "the source's planes, rows and width are {from:?}, and the destination's {to:?}; give \
-             both one shape, or use `put_strided` or `get_strided`"
-        )));
-    }
-    Ok((from.width, [from.axes, to.axes]))
+fn unlike(from: Rows, to: Rows) -> Error {
+    let shape = |rows: Rows| [rows.axes[1].count, rows.axes[0].count, rows.width];
+    let (from, to) = (shape(from), shape(to));
+    unsupported(&format!(
+        "the source's planes, rows and width are {from:?}, and the destination's {to:?}; give both \
+         one shape, or use `put_strided` or `get_strided`"
+    ))
 }

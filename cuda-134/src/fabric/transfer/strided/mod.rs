@@ -140,11 +140,24 @@ impl<'a> StridedRequest<'a> {
         action: Action,
         local: DeviceSlice<'a, T>,
         remote: PeerSlice<'a, T>,
+        blocks: [Rows; 2],
+        signal: Option<Signal<'a>>,
+    ) -> Result<Self> {
+        let operation = Request::between(action, local, remote).operation();
+        Self::named(operation, action, local, remote, blocks, signal)
+    }
+
+    /// As [`new`](Self::new), with errors that name `operation`.
+    #[inline]
+    fn named<T: Pod>(
+        operation: Operation,
+        action: Action,
+        local: DeviceSlice<'a, T>,
+        remote: PeerSlice<'a, T>,
         [from, to]: [Rows; 2],
         signal: Option<Signal<'a>>,
     ) -> Result<Self> {
         let mut request = Request::between(action, local, remote);
-        let operation = request.operation();
         let [source_len, destination_len] = request.in_order(local.len(), remote.len());
         from.check_within("the source's operand", source_len)?;
         to.check_within("the destination's operand", destination_len)?;
