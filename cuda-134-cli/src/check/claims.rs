@@ -53,6 +53,9 @@ impl Check {
                     // Only the library can ask whether two GPUs are linked. The other checks run
                     // where this one has passed.
                     PutAndGet => Ok(false),
+                    CopyEngine if route.fabric => {
+                        Ok(driver.device(route.from)?.capabilities().fabric_copies())
+                    }
                     Ranges | Indexed | Strided | Pinned | Domains | Rebind | CopyEngine => Ok(true),
                     Managed => has_concurrent_access(driver),
                     Reductions | Signals | Batch | Graph | Header if route.fabric => Ok(true),
@@ -68,6 +71,9 @@ impl Check {
                 let is_sm_100_family = |it: &Device| it.capabilities().compute_capability().0 == 10;
                 match check {
                     GroupCheck::Multicast => has_multicast(&devices),
+                    GroupCheck::MulticastCopy => {
+                        Ok(devices[0].capabilities().fabric_copies() && has_multicast(&devices)?)
+                    }
                     GroupCheck::PullReductions => {
                         Ok(devices.iter().all(is_sm_100_family) && has_multicast(&devices)?)
                     }

@@ -40,10 +40,29 @@ pub(super) fn multicast(devices: &[Device]) -> Result {
         stream.synchronize()?;
         expected = combine(&expected, &data, u32::wrapping_add);
     }
+    expect_replicas(&members, &expected)
+}
+
+/// Each member copies its own part of its replica to all of them, and then signals.
+pub(super) fn multicast_copy(devices: &[Device]) -> Result {
+    let expected = values::<u32>(0, devices.len() * LEN);
+    let Replicas(members) = Replicas::<u32>::new(devices, expected.len())?;
+    for (index, (replica, stream)) in members.iter().enumerate() {
+        let part = index * LEN..(index + 1) * LEN;
+        let own = replica.local().slice(part.clone())?;
+        stream.upload_into(&expected[part.clone()], own)?;
+        stream.copy_to_peer(own, replica.slice(part)?)?;
+        stream.signal(replica.signal_all(0)?)?;
+    }
+    expect_replicas(&members, &expected)
+}
+
+/// Waits on each member for a signal from every member, and compares its replica.
+fn expect_replicas(members: &[(Multicast<u32>, Stream)], expected: &[u32]) -> Result {
     members.iter().try_for_each(|(replica, stream)| {
         stream.wait_signal(replica.signal(0)?, members.len() as u64)?;
         let what = format!("a multicast to GPU {}", stream.device().ordinal());
-        compare(&what, &stream.download(replica.local())?, &expected)
+        compare(&what, &stream.download(replica.local())?, expected)
     })
 }
 

@@ -115,8 +115,28 @@ pub(super) fn put_and_get(link: &Link) -> Result {
     link.round_trip(link.builder(LEN), false)
 }
 
+/// Whole buffers, and then a list of odd ranges between a put and a get, eagerly and from a graph.
 pub(super) fn copy_engine(link: &Link) -> Result {
-    link.round_trip(link.builder(LEN), true)
+    link.round_trip(link.builder(LEN), true)?;
+
+    let (near, (_endpoint, peer)) = (&link.near, link.endpoint::<u8>(64)?);
+    let (mut expected, new) = (values::<u8>(0, 64), values::<u8>(1, 64));
+    let (old, source) = (near.upload(&expected)?, near.upload(&new)?);
+    let (back, mut copies) = (near.device().alloc::<u8>(64)?, Vec::new());
+    for (from, to, len) in [(0, 3, 1), (6, 21, 40)] {
+        copies.push((source.slice(from..from + len)?, peer.slice(to..to + len)?));
+        expected[to..][..len].copy_from_slice(&new[from..][..len]);
+    }
+    let copy = |stream: &Stream| stream.copy_many_to_peers(&copies);
+    let between = |what, copy: &dyn Fn() -> cuda_134::Result<()>| {
+        near.put(&old, &peer)?;
+        copy()?;
+        near.get(&peer, &back)?;
+        compare(what, &near.download(&back)?, &expected)
+    };
+    between("a list of copies", &|| copy(near))?;
+    let graph = near.capture(copy)?;
+    between("its replay", &|| near.replay(&graph))
 }
 
 /// Each end of a range in and out of a 16-byte block, with the bytes around it left alone.

@@ -70,6 +70,7 @@ pub(crate) enum LinkCheck {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) enum GroupCheck {
     Multicast,
+    MulticastCopy,
     PullReductions,
     Team,
 }
@@ -139,6 +140,7 @@ impl GroupCheck {
     fn describe(self) -> (&'static str, fn(&[Device]) -> Result) {
         match self {
             Self::Multicast => ("multicast", group::multicast),
+            Self::MulticastCopy => ("multicast by the copy engine", group::multicast_copy),
             Self::PullReductions => ("every pull-reduction", reduce::pull),
             Self::Team => ("a team of threads", group::team),
         }

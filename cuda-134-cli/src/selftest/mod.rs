@@ -131,9 +131,9 @@ impl Selftest<'_> {
             };
             let checks = [
                 Ranges, Reductions, Signals, Indexed, Strided, Atomics, Batch, Graph, Pinned,
-                Managed, Header, Domains, Rebind,
+                Managed, Header, Domains, Rebind, CopyEngine,
             ];
-            for check in checks.into_iter().chain((!fabric).then_some(CopyEngine)) {
+            for check in checks {
                 self.check(Check::Link(check, route))?;
             }
         }
@@ -150,6 +150,7 @@ impl Selftest<'_> {
         }
         for group in groups {
             self.check(Check::Group(GroupCheck::Multicast, group.clone()))?;
+            self.check(Check::Group(GroupCheck::MulticastCopy, group.clone()))?;
             self.check(Check::Group(GroupCheck::PullReductions, group))?;
         }
         for group in node::groups(working, |a, b| has(a, b, true) || has(a, b, false)) {

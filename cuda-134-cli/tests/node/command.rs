@@ -92,8 +92,8 @@ fn the_json_has_format_1() {
 #[test]
 fn selftest_passes_on_each_preset_where_every_assumption_is_the_simulators_default() {
     for (preset, summary, probed) in [
-        ("gb200", "92 passed, 0 failed, 2 skipped", 13),
-        ("rubin", "92 passed, 0 failed, 2 skipped", 13),
+        ("gb200", "92 passed, 0 failed, 4 skipped", 13),
+        ("rubin", "92 passed, 0 failed, 4 skipped", 13),
         ("gh200", "55 passed, 0 failed, 13 skipped", 5),
         ("h100", "127 passed, 0 failed, 21 skipped", 5),
     ] {

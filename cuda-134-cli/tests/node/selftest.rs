@@ -98,6 +98,26 @@ fn what_a_node_lacks_is_skipped_with_the_reason() {
 }
 
 #[test]
+fn a_13_5_driver_has_to_copy_over_the_fabric() {
+    let checks = [
+        "GPU 0 to 1, fabric: the copy engine",
+        "GPUs 0-1: multicast by the copy engine",
+    ];
+    for refused in checks {
+        let simulator = simulator(pair().driver(13050));
+        let (_, text) = run(&simulator, |starting| {
+            if starting == refused {
+                simulator.fail_call("cuFabricCpyBatchAsync", 0, NOT_SUPPORTED);
+            }
+        });
+        assert_eq!(failures(&text), [refused], "{text}");
+        for other in checks.into_iter().filter(|&it| it != refused) {
+            assert_says(&text, &format!("{other} pass"));
+        }
+    }
+}
+
+#[test]
 fn nothing_passing_is_not_a_pass() {
     let simulator = simulator(pair().gpus(1));
     simulator.fail_call("cuDevicePrimaryCtxRetain", 0, DEVICE_UNAVAILABLE);
