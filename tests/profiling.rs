@@ -188,6 +188,9 @@ fn the_other_operations_of_a_stream_are_marked() {
             stream.prefetch(&managed, &b)?;
             // SAFETY: the kernel adds to one word.
             unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (&data, 1_u8, true)) }?;
+            stream.fence(inbox.local())?;
+            stream.lend(inbox.local(), |_| ())?;
+            stream.lend_arguments((&data,), |_| ())?;
             stream.signal(inbox.connect(&a)?.signal(0)?)?;
             stream.wait_next(signal, 1)?;
             stream.wait_signal(signal, 1)?;
@@ -212,6 +215,9 @@ fn the_other_operations_of_a_stream_are_marked() {
             "copy 8 B",
             "prefetch 8 B to GPU 1",
             "launch count",
+            "fence 8 B",
+            "lend 8 B",
+            "lend_arguments",
             "signal to GPU 0 (mapped)",
             "wait_next 0 for 1 more",
             "wait_signal 0 for a total of 1",

@@ -17,6 +17,7 @@ use crate::context::OwnedHandle;
 use crate::device::Device;
 use crate::driver::{Resource, Supply};
 use crate::error::{Error, ErrorKind, Operation, Result};
+use crate::profiling::mark;
 use crate::stream::{Queue, SharedStreams, Stream, Submission};
 
 /// Another library's memory, which its owner may free when it is dropped.
@@ -313,6 +314,7 @@ impl Stream {
         }
 
         let memory = memory.as_slice();
+        mark!("lend {} B", memory.bytes());
         self.check_lent(memory.region)?;
         self.touch(memory.region, Region::before_access)?;
         let mut lent = Lent(Some((self, memory.region)));

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::foreign::check_lendable;
 use super::{DeviceSlice, Local, Region, Span, sealed};
 use crate::error::Result;
+use crate::profiling::mark;
 use crate::stream::Stream;
 
 /// A range of device memory that stays allocated while this lives, from [`DeviceSlice::lease`].
@@ -80,6 +81,7 @@ impl Stream {
     ///
     /// It launches two one-thread kernels for memory that the fabric reaches, and none for any other.
     pub fn fence<T: Pod>(&self, memory: impl Local<T>) -> Result<()> {
+        mark!("fence {} B", memory.as_slice().bytes());
         let region = memory.as_slice().region;
         self.check_lent(region)?;
         self.touch(region, |region, submission| match region.fenced() {

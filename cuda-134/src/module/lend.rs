@@ -3,6 +3,7 @@
 use super::{Arguments, Lowered};
 use crate::context::Builtin;
 use crate::error::{ErrorKind, Operation, Result};
+use crate::profiling::mark;
 use crate::stream::{StatusView, Stream, Submission};
 
 /// The bytes of one kernel parameter, from [`Stream::lend_arguments`], and then zeros.
@@ -35,6 +36,7 @@ impl Stream {
         arguments: impl Arguments,
         launch: impl FnOnce(&[RawArgument]) -> R,
     ) -> Result<R> {
+        mark!("lend_arguments");
         arguments.with(|arguments, _| {
             let mut raw = (arguments.iter())
                 .map(|argument| self.check_and_copy(argument))
