@@ -165,7 +165,7 @@ pub(crate) struct MemoryLimit {
 
 pub(crate) fn memory_limit(device: &Device) -> Result<MemoryLimit> {
     let limits = device.cgroup_limits()?;
-    let hard = limits.as_ref().and_then(|it| it.hard);
+    let hard = limits.as_ref().and_then(|it| it.hard());
     let total = match device.memory_info() {
         // The limit may leave no room for the context that this needs.
         Err(error)
@@ -178,8 +178,8 @@ pub(crate) fn memory_limit(device: &Device) -> Result<MemoryLimit> {
     };
     Ok(MemoryLimit {
         hard,
-        soft: limits.as_ref().and_then(|it| it.soft),
-        cgroup: limits.map(|it| it.directory.display().to_string()),
+        soft: limits.as_ref().and_then(|it| it.soft()),
+        cgroup: limits.map(|it| it.directory().display().to_string()),
         total,
     })
 }

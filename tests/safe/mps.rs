@@ -149,6 +149,25 @@ fn a_configuration_that_is_built_is_written_as_the_manual_has_it_or_refused() ->
     let error = assert_fails!(config.to_toml() => MpsConfig { path: None });
     assert!(matches!(error.kind(), ErrorKind::MpsConfig { faults, .. } if faults.len() == 4));
     assert!(mentions(&["\"1000\"", "NaN", "locality_domains", "a/b"]) == error.to_string());
+    assert!(!error.to_string().contains("line "), "{error}");
+    Ok(())
+}
+
+#[test]
+fn serde_keeps_every_key_and_makes_every_check() -> Result<()> {
+    for text in [SAMPLE, LATER] {
+        let config: Config = text.parse()?;
+        let written = toml::to_string(&config).unwrap();
+        assert_eq!(toml::from_str::<Config>(&written).unwrap(), config);
+    }
+    let text = "servers.A.pinned-memory-limit = '4G'";
+    let error = toml::from_str::<Config>(text).unwrap_err();
+    assert!(mentions(&["servers.A: the name", "write pinned_memory_limit"]) == error.to_string());
+
+    let mut config = Config::default();
+    config.servers.entry("a/b".into()).or_default();
+    let error = toml::to_string(&config).unwrap_err();
+    assert!(mentions(&["a/b"]) == error.to_string());
     Ok(())
 }
 
@@ -362,6 +381,40 @@ fn keys_of_a_later_driver_are_kept_and_are_faults_on_an_earlier_one() -> Result<
         let findings = mps::check(LATER, Some(&driver))?;
         assert_eq!(findings.iter().filter(|it| it.is_fault()).count(), faults);
     }
+    Ok(())
+}
+
+#[test]
+fn an_unlikely_value_of_a_later_key_is_kept_with_a_warning() -> Result<()> {
+    let doubts = |text: &str| -> Result<_> {
+        let mut findings = mps::check(text, None)?;
+        findings.retain(|it| it.needs().is_none());
+        Ok(brief(&findings))
+    };
+    for most in ["0", "1", "'unlimited'"] {
+        let text = LATER.replace("max_chunks = 3", &format!("max_chunks = {most}"));
+        assert_eq!(doubts(&text)?, [""; 0]);
+    }
+    for (old, new, line) in [
+        ("\"short\"", "\"brief\"", "2 warning"),
+        ("level = 1", "level = 3", "3 warning"),
+        ("\"40\"", "\"140\"", "5 warning"),
+        ("depth = 2", "depth = -1", "8 warning"),
+        ("sm_partition = \"p\"", "sm_partition = \"q\"", "9 warning"),
+        ("\nchunks = 1", "\nchunks = 4", "16 warning"),
+        ("max_chunks = 3", "max_chunks = \"many\"", "16 warning"),
+    ] {
+        let text = LATER.replace(old, new);
+        let found = doubts(&text)?;
+        assert!(
+            matches!(&found[..], [one] if one.starts_with(line)),
+            "{new}: {found:?}"
+        );
+        let mut config: Config = text.parse()?;
+        config.servers.entry("new".into()).or_default();
+        assert!(config.to_toml()?.contains(new), "{new}");
+    }
+    assert!(doubts(&LATER.replace("depth = 2", "depth = [2]"))?[0].starts_with("8 fault"));
     Ok(())
 }
 

@@ -80,7 +80,7 @@ pub enum ErrorKind {
     MpsConfig {
         /// The file, if it came from one.
         path: Option<PathBuf>,
-        /// Every fault, each with its line, key and value.
+        /// Every fault, with its key and value, and its line if text was read.
         faults: Vec<String>,
     },
 

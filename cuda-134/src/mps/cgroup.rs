@@ -9,14 +9,27 @@ const MOUNT: &str = "/sys/fs/cgroup";
 
 /// The limits of this process's cgroup on one GPU, in bytes. They hold with or without MPS.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CgroupLimits {
+    hard: Option<u64>,
+    soft: Option<u64>,
+    directory: PathBuf,
+}
+
+impl CgroupLimits {
     /// Above this an allocation fails. It is the least `dmem.max` of the cgroup and its ancestors.
-    pub hard: Option<u64>,
+    pub fn hard(&self) -> Option<u64> {
+        self.hard
+    }
+
     /// Above this MPS may end a client for another's sake. It is the nearest `dmem.min`.
-    pub soft: Option<u64>,
+    pub fn soft(&self) -> Option<u64> {
+        self.soft
+    }
+
     /// The cgroup that sets the hard limit, or else the nearest with the controller.
-    pub directory: PathBuf,
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
 }
 
 impl Device {

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::schema::VERSION;
-use super::value::{as_list, as_percentage, as_size};
 use crate::device::MpsClient;
 use crate::error::{ErrorKind, Result};
 
@@ -18,107 +16,87 @@ pub(super) const DEFAULT: &str = "default";
 /// A daemon's configuration: one that was [read](Self::read), or the empty [`Default`].
 ///
 /// The `[features]` tables, and the keys that only later drivers take, have no fields. They are
-/// checked, kept and written again. `Deserialize` checks types only; [`to_toml`](Self::to_toml) checks all.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
+/// checked, kept and written again.
+///
+/// With serde it can be part of another file, in any format that describes itself, such as JSON. It
+/// has the same keys there, and is checked both ways, as by [`read`](Self::read) and
+/// [`to_toml`](Self::to_toml).
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    schema_version: String,
     /// The servers by name, which is 1 to 64 of `a-z`, `0-9` and `_`.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub servers: BTreeMap<String, Server>,
-    #[serde(flatten)]
-    rest: Table,
-    #[serde(skip)]
+    pub(super) rest: Table,
     pub(super) source: Source,
 }
 
 /// One MPS server process.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Server {
     /// Its GPUs, each an ordinal or `GPU-` and a UUID. If there are none, it has all.
-    #[serde(with = "as_list", skip_serializing_if = "Vec::is_empty")]
     pub allowed_devices: Vec<String>,
     /// The limits of its `default` namespace. Other namespaces do not inherit them.
-    #[serde(flatten)]
     pub limits: Limits,
     /// The user who owns it.
     pub uid: Option<u32>,
     /// Whether clients see each locality domain as a GPU. That rules out SM partitions.
     pub locality_domains: Option<bool>,
     /// Its namespaces by name, which follows the rule for a server's.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub namespaces: BTreeMap<String, Namespace>,
     /// The GPUs whose SMs it divides.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Gpu>,
-    #[serde(flatten)]
-    rest: Table,
+    pub(super) rest: Table,
 }
 
 /// A group of a server's clients, which have the same limits.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
     /// What its clients may use.
-    #[serde(flatten)]
     pub limits: Limits,
-    #[serde(flatten)]
-    rest: Table,
+    pub(super) rest: Table,
 }
 
 /// What a client may use of each GPU. `None` leaves the key out of the file.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
     /// GPU memory, in bytes: a positive multiple of 1024.
-    #[serde(with = "as_size", skip_serializing_if = "Option::is_none")]
     pub pinned_memory_limit: Option<u64>,
     /// The share of the SMs, from 1 to 100. It is a ceiling, and reserves nothing.
-    #[serde(with = "as_percentage", skip_serializing_if = "Option::is_none")]
     pub active_thread_percentage: Option<f64>,
     /// The priority of its work.
     pub client_priority: Option<Priority>,
 }
 
 /// The priority of a client's work beside that of other clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Priority {
     /// `"0"` in the file.
-    #[serde(rename = "0")]
     Normal,
     /// `"1"` in the file.
-    #[serde(rename = "1")]
     BelowNormal,
 }
 
 /// A GPU whose SMs a server divides.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
     /// `GPU-` and its UUID, as `nvidia-smi -L` prints it.
-    #[serde(default)]
     pub uuid: String,
     /// Its partitions.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sm_partitions: Vec<SmPartition>,
-    #[serde(flatten)]
-    rest: Table,
+    pub(super) rest: Table,
 }
 
 /// SMs that only the partition's clients use.
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SmPartition {
     /// Its name on this GPU. A client joins it by an id that the daemon gives out, and not by this.
-    #[serde(default)]
     pub name: String,
     /// Its size, at least 1. From Hopper on, a chunk is 8 SMs.
-    #[serde(default)]
     pub chunks: u32,
     /// Whether it also takes the SMs that make no whole chunk. By default it does not.
     pub include_remainder: Option<bool>,
-    #[serde(flatten)]
-    rest: Table,
+    pub(super) rest: Table,
 }
 
 /// The text that a configuration was read from, which is no part of its value.
@@ -155,9 +133,8 @@ impl Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            schema_version: VERSION.to_owned(),
             servers: BTreeMap::new(),
-            rest: Table::new(),
+            rest: Table::from_iter([("schema_version".into(), VERSION.into())]),
             source: Source::default(),
         }
     }

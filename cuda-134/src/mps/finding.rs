@@ -76,6 +76,10 @@ impl Finding {
         }
     }
 
+    pub(super) fn without_line(self) -> Self {
+        Self { line: None, ..self }
+    }
+
     pub(super) fn on_line(mut self, line: usize, value: Option<&str>) -> Self {
         (self.line, self.value) = (Some(line), value.map(clip));
         self

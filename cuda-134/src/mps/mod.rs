@@ -21,7 +21,7 @@
 //! # Ok::<(), cuda_134::Error>(())
 //! ```
 
-// `walk` holds a file against `schema`, one key at a time, and hands what is valid to serde, which
+// `walk` holds a file against `schema`, one key at a time, and hands what is valid to `table`, which
 // makes a `Config` of it. `rules` and `node` then check that as a whole. So one fault hides no other.
 mod cgroup;
 mod comments;
@@ -30,6 +30,7 @@ mod finding;
 mod node;
 mod rules;
 mod schema;
+mod table;
 mod value;
 mod walk;
 
@@ -38,12 +39,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 pub use cgroup::CgroupLimits;
 pub use config::{Config, Gpu, Limits, Namespace, Priority, Server, SmPartition};
 pub use finding::Finding;
 use finding::Report;
+use schema::{FILE, Shape};
+use table::{InOrder, Part};
 
 /// The most bytes that a file may have.
 const MOST_BYTES: usize = 1 << 20;
@@ -98,7 +103,7 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::MpsConfig`], with every fault that reading the text would find.
+    /// [`ErrorKind::MpsConfig`], with the key and value of every fault that reading the text would find.
     pub fn to_toml(&self) -> Result<String> {
         let mut text = self.plain_toml()?;
         if let Some(source) = &self.source.0 {
@@ -108,12 +113,28 @@ impl Config {
                 false => comments::carry(source, &unchanged, &text),
             };
         }
-        parse(text.as_bytes(), None)?;
+        parse_generated(&text)?;
         Ok(text)
     }
 
     fn plain_toml(&self) -> Result<String> {
-        toml::to_string(self).map_err(|error| refusal(None, vec![error.to_string()]))
+        toml::to_string(&InOrder(&self.to_table().into(), Shape::Table(FILE)))
+            .map_err(|error| refusal(None, vec![error.to_string()]))
+    }
+}
+
+impl Serialize for Config {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let checked = self.plain_toml().and_then(|text| parse_generated(&text));
+        let table = checked.map_err(ser::Error::custom)?.to_table();
+        InOrder(&table.into(), Shape::Table(FILE)).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = toml::to_string(&toml::Table::deserialize(from)?).map_err(de::Error::custom)?;
+        parse_generated(&text).map_err(de::Error::custom)
     }
 }
 
@@ -136,13 +157,24 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn parse(bytes: &[u8], path: Option<&Path>) -> Result<Config> {
     let (mut config, report) = examine(bytes);
-    let faults = report.finish().into_iter().filter(Finding::is_fault);
-    let faults: Vec<_> = faults.map(|fault| fault.to_string()).collect();
-    if !faults.is_empty() {
-        return Err(refusal(path, faults));
-    }
+    refuse_faults(report.finish().into_iter(), path)?;
     config.source.0 = String::from_utf8(bytes.to_vec()).ok();
     Ok(config)
+}
+
+/// For text that the user has not seen, whose lines would mislead.
+fn parse_generated(text: &str) -> Result<Config> {
+    let (config, report) = examine(text.as_bytes());
+    refuse_faults(report.finish().into_iter().map(Finding::without_line), None)?;
+    Ok(config)
+}
+
+fn refuse_faults(findings: impl Iterator<Item = Finding>, path: Option<&Path>) -> Result<()> {
+    let faults = Vec::from_iter(findings.filter(Finding::is_fault).map(|it| it.to_string()));
+    match faults.is_empty() {
+        true => Ok(()),
+        false => Err(refusal(path, faults)),
+    }
 }
 
 /// The valid part of a file, and what can be said of it without a driver.

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use toml::Value;
+
 use super::config::{Config, DEFAULT, Server};
 use super::finding::{Report, child, clip};
 use super::value::{GpuName, abbreviates};
@@ -20,6 +22,7 @@ pub(super) fn check(config: &Config, report: &mut Report) {
         namespaces(&path, server, report);
         devices(&path, server, report);
         partitions(&path, server, report);
+        assignments(&path, server, report);
     }
 }
 
@@ -71,11 +74,15 @@ fn devices(path: &str, server: &Server, report: &mut Report) {
     for (index, gpu) in server.devices.iter().enumerate() {
         let key = format!("{path}.devices[{index}].uuid");
         uuid(&key, &gpu.uuid, report);
-        let is_same = |it: &String| abbreviates(it, &gpu.uuid) || abbreviates(&gpu.uuid, it);
-        if is_known && !allowed.iter().any(is_same) {
+        if is_known && !allowed.iter().any(|it| may_be_same(it, &gpu.uuid)) {
             report.warn(&key, NOT_ALLOWED);
         }
     }
+}
+
+/// Either UUID may be cut short.
+fn may_be_same(one: &str, other: &str) -> bool {
+    abbreviates(one, other) || abbreviates(other, one)
 }
 
 /// Whether it takes a node to tell which GPUs the server is allowed.
@@ -104,16 +111,50 @@ fn partitions(path: &str, server: &Server, report: &mut Report) {
     for (device, gpu) in server.devices.iter().enumerate() {
         let uuid = clip(&gpu.uuid).to_ascii_lowercase();
         for (index, partition) in gpu.sm_partitions.iter().enumerate() {
+            let own = format!("{path}.devices[{device}].sm_partitions[{index}]");
+            let most = partition.rest.get("max_chunks").and_then(Value::as_integer);
+            // With 0 the partition borrows nothing.
+            if most.is_some_and(|most| (1..partition.chunks.into()).contains(&most)) {
+                let message = format!(
+                    "is less than the partition's own {} chunks",
+                    partition.chunks
+                );
+                report.warn(&child(&own, "max_chunks"), message);
+            }
             // An empty string stands for one that is missing or invalid.
             let is_named = !uuid.is_empty() && !partition.name.is_empty();
             if !names.insert((uuid.clone(), &partition.name)) && is_named {
-                let key = format!("{path}.devices[{device}].sm_partitions[{index}].name");
-                report.fault(&key, "another partition of this GPU has that name");
+                report.fault(
+                    &child(&own, "name"),
+                    "another partition of this GPU has that name",
+                );
             }
         }
     }
     if server.locality_domains == Some(true) && !names.is_empty() {
         let message = "a server cannot have both locality domains and SM partitions";
         report.fault(&child(path, "locality_domains"), message);
+    }
+}
+
+/// Warns of a namespace that is given a partition which its server does not make.
+fn assignments(path: &str, server: &Server, report: &mut Report) {
+    for (name, namespace) in &server.namespaces {
+        let own = child(&format!("{path}.namespaces"), name);
+        let devices = namespace.rest.get("devices").and_then(Value::as_array);
+        for (index, device) in devices.into_iter().flatten().enumerate() {
+            let text = |key| device.get(key).and_then(Value::as_str);
+            let Some((uuid, wanted)) = text("uuid").zip(text("sm_partition")) else {
+                continue;
+            };
+            let gpus = server
+                .devices
+                .iter()
+                .filter(|it| may_be_same(&it.uuid, uuid));
+            if !(gpus.flat_map(|gpu| &gpu.sm_partitions)).any(|it| it.name == wanted) {
+                let key = format!("{own}.devices[{index}].sm_partition");
+                report.warn(&key, "the server has no such partition on that GPU");
+            }
+        }
     }
 }

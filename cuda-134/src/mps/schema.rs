@@ -1,11 +1,11 @@
 //! Every key of NVIDIA's MPS manual for R615 and R620, and what it may hold.
 
 use toml::Value;
-use toml::de::DeValue;
+use toml::de::{DeInteger, DeValue};
 
 use super::value::{self, GpuName};
 use crate::driver::Version;
-use Shape::{List, Named, One, Table};
+use Shape::{Likely, List, Named, One, Table};
 
 /// R620 added keys and left this as it was.
 pub(super) const VERSION: &str = "1.0";
@@ -39,6 +39,9 @@ pub(super) struct Key {
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
     One(Scalar),
+    /// A value whose range is known only from programs that use the daemon. Any other string or
+    /// integer is kept, with a warning.
+    Likely(Scalar),
     Table(&'static [Key]),
     /// Tables under names that the user chooses.
     Named(&'static [Key]),
@@ -55,10 +58,10 @@ pub(super) enum Scalar {
     Percentage,
     Gpus,
     Uuid,
-    /// An integer of 32 bits, and at least this.
-    Count(u32),
-    /// Any string or integer.
-    Unchecked,
+    /// An integer from the first to the second.
+    Count(u32, u32),
+    /// Any count, or `"unlimited"`.
+    Cap,
 }
 
 pub(super) const FILE: &[Key] = &[
@@ -67,6 +70,8 @@ pub(super) const FILE: &[Key] = &[
     key("features", Table(FEATURES)),
     key("compute_policy", Table(COMPUTE_POLICY)).since(R620),
 ];
+
+const ANY_COUNT: Scalar = Scalar::Count(0, u32::MAX);
 
 const MEMORY: Key = key("pinned_memory_limit", One(Scalar::Size));
 const THREADS: Key = key("active_thread_percentage", One(Scalar::Percentage));
@@ -79,11 +84,11 @@ const SERVER: &[Key] = &[
     MEMORY,
     THREADS,
     PRIORITY,
-    key("uid", One(Scalar::Count(0))),
+    key("uid", One(ANY_COUNT)),
     key("locality_domains", One(Scalar::Flag)),
     key("namespaces", Named(NAMESPACE)),
     key("devices", List(DEVICE)),
-    key("timeslice_pct", One(Scalar::Unchecked)).since(R620),
+    key("timeslice_pct", Likely(Scalar::Percentage)).since(R620),
 ];
 
 const NAMESPACE: &[Key] = &[
@@ -91,7 +96,7 @@ const NAMESPACE: &[Key] = &[
     THREADS,
     PRIORITY,
     key("cgroup", One(Scalar::Text)).since(R620),
-    key("cgroup_depth", One(Scalar::Unchecked)).since(R620),
+    key("cgroup_depth", Likely(ANY_COUNT)).since(R620),
     key("devices", List(ASSIGNMENT)).since(R620),
 ];
 
@@ -101,10 +106,10 @@ const DEVICE: &[Key] = &[UUID, key("sm_partitions", List(PARTITION))];
 
 const PARTITION: &[Key] = &[
     key("name", One(Scalar::Text)).required(),
-    key("chunks", One(Scalar::Count(1))).required(),
+    key("chunks", One(Scalar::Count(1, u32::MAX))).required(),
     key("include_remainder", One(Scalar::Flag)),
     key("shareable", One(Scalar::Flag)).since(R620),
-    key("max_chunks", One(Scalar::Unchecked)).since(R620),
+    key("max_chunks", Likely(Scalar::Cap)).since(R620),
 ];
 
 const FEATURES: &[Key] = &[
@@ -124,8 +129,11 @@ const CONTEXT_SHARE: &[Key] = &[
 ];
 
 const COMPUTE_POLICY: &[Key] = &[
-    key("timeslice", One(Scalar::Unchecked)),
-    key("timeslice_yield_level", One(Scalar::Unchecked)),
+    key(
+        "timeslice",
+        Likely(Scalar::Choice(&["default", "short", "medium", "long"])),
+    ),
+    key("timeslice_yield_level", Likely(Scalar::Count(1, 2))),
 ];
 
 const fn key(name: &'static str, shape: Shape) -> Key {
@@ -156,20 +164,16 @@ impl Scalar {
             DeValue::Boolean(flag) => return matches!(self, Self::Flag).then(|| (*flag).into()),
             DeValue::String(text) => text.to_string(),
             DeValue::Float(number) => number.as_str().to_owned(),
-            DeValue::Integer(number) => {
-                let number = i64::from_str_radix(number.as_str(), number.radix()).ok()?;
-                if let Self::Unchecked = self {
-                    return Some(number.into());
-                }
-                number.to_string()
-            }
+            DeValue::Integer(number) => integer(number)?.to_string(),
             _ => return None,
         };
         let is_valid = match self {
-            Self::Count(least) => {
-                let count = value::whole::<u32>(&text).filter(|&count| count >= least);
+            Self::Count(least, most) => {
+                let count = value::whole::<u32>(&text).filter(|it| (least..=most).contains(it));
                 return count.map(Value::from);
             }
+            Self::Cap if text == "unlimited" => true,
+            Self::Cap => return ANY_COUNT.read(found),
             Self::Flag => false,
             Self::Text => !text.is_empty(),
             Self::Choice(words) => words.contains(&&*text),
@@ -177,7 +181,6 @@ impl Scalar {
             Self::Percentage => value::percentage(&text).is_some(),
             Self::Gpus => value::list(&text).all(|gpu| GpuName::parse(gpu).is_some()),
             Self::Uuid => matches!(GpuName::parse(&text), Some(GpuName::Uuid(_) | GpuName::Mig)),
-            Self::Unchecked => found.is_str(),
         };
         let text = match self {
             Self::Gpus => Vec::from_iter(value::list(&text)).join(","),
@@ -198,8 +201,12 @@ impl Scalar {
                 "one string of ordinals or UUIDs with commas between, as \"0,GPU-1a2b3c4d\"".into()
             }
             Self::Uuid => "GPU- or MIG- and a UUID, as `nvidia-smi -L` prints it".into(),
-            Self::Count(least) => format!("a whole number from {least} to {}", u32::MAX),
-            Self::Unchecked => "a string or a whole number".into(),
+            Self::Count(least, most) => format!("a whole number from {least} to {most}"),
+            Self::Cap => "a whole number, or \"unlimited\"".into(),
         }
     }
+}
+
+pub(super) fn integer(number: &DeInteger<'_>) -> Option<i64> {
+    i64::from_str_radix(number.as_str(), number.radix()).ok()
 }

@@ -2,9 +2,6 @@
 
 use std::str::FromStr;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 const UNITS: [(char, u64); 3] = [('G', 1 << 30), ('M', 1 << 20), ('K', 1 << 10)];
 
 pub(super) const SIZE: &str = "a positive whole number of K, M or G, as \"512M\" or \"4G\"";
@@ -63,52 +60,4 @@ impl<'a> GpuName<'a> {
 /// Whether `uuid` starts with `start`, in either case.
 pub(super) fn abbreviates(start: &str, uuid: &str) -> bool {
     (uuid.get(..start.len())).is_some_and(|head| head.eq_ignore_ascii_case(start))
-}
-
-fn parse_with<'de, D: Deserializer<'de>, T>(
-    from: D,
-    parse: fn(&str) -> Option<T>,
-    rule: &str,
-) -> Result<Option<T>, D::Error> {
-    let wrong = |text: &str| D::Error::custom(format!("{text:?} is not {rule}"));
-    Option::<String>::deserialize(from)?
-        .map(|text| parse(&text).ok_or_else(|| wrong(&text)))
-        .transpose()
-}
-
-pub(super) mod as_size {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(bytes: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
-        bytes.map(size_text).serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-        parse_with(from, size, SIZE)
-    }
-}
-
-pub(super) mod as_percentage {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(share: &Option<f64>, to: S) -> Result<S::Ok, S::Error> {
-        share.map(|share| share.to_string()).serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
-        parse_with(from, percentage, PERCENTAGE)
-    }
-}
-
-pub(super) mod as_list {
-    use super::*;
-
-    pub fn serialize<S: Serializer>(gpus: &[String], to: S) -> Result<S::Ok, S::Error> {
-        gpus.join(",").serialize(to)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-        let text = String::deserialize(from)?;
-        Ok(list(&text).map(str::to_owned).collect())
-    }
 }

@@ -7,7 +7,8 @@ use toml::{Spanned, Table, Value};
 
 use super::config::Config;
 use super::finding::{Finding, Lines, Report, child};
-use super::schema::{FILE, Key, Shape};
+use super::schema::{FILE, Key, Shape, integer};
+use super::table::Part;
 use crate::device::{MPS_NAME, is_mps_name};
 
 /// The valid part of `text`. An array keeps its length, so that a path means the same in both.
@@ -26,11 +27,7 @@ pub(super) fn read(text: &str, report: &mut Report) -> Config {
     if root.get_ref().is_empty() && errors.is_empty() {
         walk.report.add(Finding::warning("the file sets nothing"));
     }
-    let valid = walk.table("", root.get_ref(), FILE);
-    valid.try_into().unwrap_or_else(|error: toml::de::Error| {
-        report.add(Finding::fault(error.message()));
-        Config::default()
-    })
+    Config::from_table(walk.table("", root.get_ref(), FILE))
 }
 
 /// `text` with spaces for each line that goes wrong before its `=`. The parser would keep nothing
@@ -148,7 +145,7 @@ impl Walk<'_> {
                 return Some(Value::Array(items.iter().enumerate().map(item).collect()));
             }
             _ if !is_trusted => return None,
-            (Shape::One(scalar), found) => match scalar.read(found) {
+            (Shape::One(scalar) | Shape::Likely(scalar), found) => match scalar.read(found) {
                 Some(valid) => {
                     if valid.type_str() != found.type_str() || valid.as_str() != found.as_str() {
                         let message = format!("NVIDIA's manual would have it as {valid}");
@@ -156,7 +153,14 @@ impl Walk<'_> {
                     }
                     return Some(valid);
                 }
-                None => scalar.rule(),
+                None => match (shape, word_or_number(found)) {
+                    (Shape::Likely(_), Some(kept)) => {
+                        self.report
+                            .warn(path, format!("should be {}", scalar.rule()));
+                        return Some(kept);
+                    }
+                    _ => scalar.rule(),
+                },
             },
             (Shape::Table(_), _) => "a table, under one pair of brackets".into(),
             (Shape::Named(_), _) => format!("tables with names, as [{path}.NAME]"),
@@ -181,6 +185,14 @@ impl Walk<'_> {
             }
         }
         valid
+    }
+}
+
+fn word_or_number(found: &DeValue<'_>) -> Option<Value> {
+    match found {
+        DeValue::String(text) => Some(text.as_ref().into()),
+        DeValue::Integer(number) => integer(number).map(Value::from),
+        _ => None,
     }
 }
 
