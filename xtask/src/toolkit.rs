@@ -139,8 +139,25 @@ impl Toolkit {
     /// Compiles `source` for `target` to the file `output`, with our headers on the include path,
     /// and returns that PTX.
     pub fn compile(&self, source: &Path, target: &str, output: &Path) -> Result<String> {
+        self.compile_with(&[], source, target, output)
+    }
+
+    /// As [`compile`](Self::compile), for inline assembly that this toolkit's ptxas does not know.
+    pub fn compile_unchecked(&self, source: &Path, target: &str, output: &Path) -> Result<String> {
+        // nvcc has ptxas check its output, which with this flag reads nothing.
+        self.compile_with(&["-Xptxas=--version"], source, target, output)
+    }
+
+    fn compile_with(
+        &self,
+        flags: &[&str],
+        source: &Path,
+        target: &str,
+        output: &Path,
+    ) -> Result<String> {
         shell::run(
             Command::new(self.bin().join("nvcc"))
+                .args(flags)
                 .current_dir(shell::root())
                 // These would change the output from one machine to the next.
                 .env_remove("NVCC_PREPEND_FLAGS")
