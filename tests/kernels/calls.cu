@@ -28,6 +28,15 @@ extern "C" __global__ void send(Status status, const u32* data, Peer<u32> to, Si
   Thread(status, scratch).put_signal(data, to, signal, count);
 }
 
+// A copy of the group raises the signal, after a put that the original has started and perhaps flushed.
+extern "C" __global__ void send_by_copy(Status status, const u32* data, Peer<u32> to, bool flushes) {
+  __shared__ Scratch<64> scratch;
+  Block block(status, scratch);
+  block.start_put(data, to);
+  if (flushes) block.flush();
+  Block(block).signal(to.signal(0));
+}
+
 // Every thread writes down the answer of `test`, `test_next` or `wait_and_take`.
 extern "C" __global__ void ask(Status status, LocalSignal signal, u32 call, u64 count, u64* answers) {
   __shared__ Scratch<16> scratch;

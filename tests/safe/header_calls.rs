@@ -131,6 +131,33 @@ fn a_signal_carries_a_count_that_can_be_tested_and_taken() {
     }
 }
 
+#[portable]
+fn a_group_can_be_copied_only_when_it_has_no_started_work() {
+    for machine in machines() {
+        portable::pair(machine, |_, a, b| {
+            let (stream, module, inbox) = (a.stream()?, module(&a)?, Endpoint::<u32>::new(&b, 4)?);
+            let (peer, data) = (inbox.connect(&a)?, a.alloc::<u32>(4)?);
+            let send = |flushes: bool| {
+                let config = LaunchConfig::new(1, 40);
+                launch!(
+                    stream,
+                    module,
+                    "send_by_copy",
+                    config,
+                    &data,
+                    &peer,
+                    flushes
+                );
+                stream.synchronize()
+            };
+            assert_fails!(send(false) => Refused { problem: mentions(&["copied a group"]) });
+            send(true)?;
+            assert_eq!(b.stream()?.signal_count(inbox.signal(0)?)?, 1);
+            Ok(())
+        });
+    }
+}
+
 #[test]
 fn a_counted_put_has_no_wait_before_its_signal_and_a_failed_put_raises_none() {
     for counted in [true, false] {

@@ -174,7 +174,7 @@ pub(super) fn describe(
         ),
         Failure::Scratch => refused(
             "gave the device header a scratch that is not 32 bytes or more of shared memory on a \
-             16-byte boundary",
+             16-byte boundary, or copied a group that had started work; pass it by reference",
         ),
         Failure::Pull => refused(
             "made a pull-reduction of an endpoint that is not multicast, or with fewer than 32 \

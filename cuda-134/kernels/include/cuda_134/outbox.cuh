@@ -21,6 +21,19 @@ class Outbox {
         capacity_(capacity),
         good_(!Group::any(leader() && status.failed())) {}
 
+  // A copy shares the scratch, and would finish the started work a second time. So it is refused if there is any.
+  CUDA_134_INLINE Outbox(const Outbox& other) { *this = other; }
+
+  CUDA_134_INLINE Outbox& operator=(const Outbox& other) {
+    finish_all();
+    status_ = other.status_;
+    blocks_ = other.blocks_;
+    capacity_ = other.capacity_;
+    good_ = other.good_;
+    if (other.is_open()) refuse(Failure::Scratch);
+    return *this;
+  }
+
   // A block must not exit under a fabric operation. The other threads may have left already.
   CUDA_134_INLINE ~Outbox() {
     if (is_open() && leader()) finish(true);
@@ -190,7 +203,7 @@ class Outbox {
   Status status_;
   uint4* blocks_;
   u32 capacity_;
-  bool good_;
+  bool good_ = false;
 
  private:
   // A phase of a barrier counts under 16 MiB of writes.
