@@ -103,7 +103,8 @@ impl Stream {
     /// [module's page](crate::graph) has an example, and says what can be captured.
     ///
     /// An error or a panic in `queue` ends the capture, and leaves the stream as it was. Meanwhile,
-    /// other threads cannot queue work on the streams that are being captured.
+    /// other threads cannot queue work on the streams that are being captured, or wait for them. A
+    /// wait that starts at the same moment as the capture may fail both.
     #[doc(alias = "cuStreamBeginCapture")]
     pub fn capture(&self, queue: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
         mark!("capture");

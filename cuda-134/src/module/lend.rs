@@ -18,7 +18,8 @@ impl Stream {
     ///
     /// That kernel is then as one of [`launch`](Self::launch): the arguments outlive it, it gets their
     /// fences, its failure is the stream's, and a graph that captures it holds them. The bytes are good
-    /// for that launch alone, and for a kernel that was built with this version's device header.
+    /// for that launch alone, and for a kernel that was built with this version's device header. As a
+    /// programmatic dependent launch, it calls `cudaGridDependencySynchronize` before it uses them.
     ///
     /// ```text
     /// ours.lend_arguments((StreamStatus, &window), |raw| unsafe {
