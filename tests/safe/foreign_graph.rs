@@ -37,10 +37,13 @@ pub fn while_capturing(
         api.cuStreamBeginCapture(stream, mode)?;
         let outcome = body();
         let ended = api.cuStreamEndCapture(stream, &mut graph);
-        outcome?;
-        ended?;
-        api.cuGraphInstantiateWithFlags(&mut instance, graph, 0)?;
-        api.cuGraphDestroy(graph)?;
+        let made = outcome
+            .and_then(|()| Ok(ended?))
+            .and_then(|()| Ok(api.cuGraphInstantiateWithFlags(&mut instance, graph, 0)?));
+        if !graph.is_null() {
+            api.cuGraphDestroy(graph)?;
+        }
+        made?;
     }
     Ok(instance)
 }

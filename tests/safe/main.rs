@@ -12,6 +12,7 @@ mod caps;
 mod capture_manners;
 mod casts;
 mod checker;
+mod combinations;
 mod cooperative;
 mod crowds;
 mod domains;

@@ -47,6 +47,14 @@ pub fn beside_another_library_on(
             Ok(())
         });
     }
+    leaky_beside_another_library(machine, test).assert_clean();
+}
+
+/// The same on the simulator alone, which it gives for the caller to judge.
+pub fn leaky_beside_another_library(
+    machine: Machine,
+    test: impl FnOnce(&Node, [Device; 2], &Other) -> Result<()>,
+) -> Simulator {
     let simulator = Simulator::new(&machine).unwrap();
     let process = Arc::new(simulator.process().unwrap());
     let driver = Driver::on_process(Arc::clone(&process)).unwrap();
@@ -57,7 +65,7 @@ pub fn beside_another_library_on(
         drop(driver);
         test(&Node::new(Some(simulator.clone())), gpus, other)
     });
-    simulator.assert_clean();
+    simulator
 }
 
 /// Runs `test`, which waits for its work, and checks that the other library's context is current.
