@@ -250,3 +250,24 @@ fn an_owner_is_not_dropped_while_a_shared_stream_is_being_captured() {
         });
     }
 }
+
+/// Such a call is likely another thread's, and this one could begin a capture at any moment.
+#[portable]
+fn an_owner_is_not_dropped_by_a_call_on_another_gpu() {
+    beside(strict(), |node, [a, b], other| {
+        let (stream, owner) = (other.lent_stream(&a)?, Arc::new(()));
+        // SAFETY: the other library's 64 bytes outlive the test.
+        let data = unsafe { a.borrow_buffer::<u8>(other.memory, 64, owner.clone()) }?;
+        let pause = node.pause();
+        stream.fill(data, 1)?;
+        let held = Arc::strong_count(&owner);
+        drop(pause);
+        // SAFETY: the stream is live.
+        unsafe { other.api.cuStreamSynchronize(other.stream) }?;
+        b.alloc::<u8>(1)?;
+        assert_eq!(Arc::strong_count(&owner), held);
+        a.alloc::<u8>(1)?;
+        assert_eq!(Arc::strong_count(&owner), 1);
+        Ok(())
+    });
+}

@@ -195,36 +195,25 @@ fn a_stream_can_be_borrowed_in_mid_capture_with_a_used_status_record() {
 
 /// With a thread for each GPU, a rank may be in a `close` while another has replayed, and waits for it.
 #[portable]
-fn a_free_does_not_wait_for_a_replay_that_waits_for_another_gpus() {
-    beside(strict().implicit_sync(true), |node, gpus, other| {
-        let [a, b] = &gpus;
-        let (streams, spare) = ([a.stream()?, b.stream()?], b.alloc_pinned::<u8>(1)?);
-        let inboxes = [Endpoint::<u8>::new(a, 0)?, Endpoint::<u8>::new(b, 0)?];
-        let peers = [inboxes[1].connect(a)?, inboxes[0].connect(b)?];
-        let meet = |rank: usize| {
-            streams[rank].set_deadline(patient());
-            other.capture(&streams[rank], GLOBAL, |s| {
-                s.signal(peers[rank].signal(0)?)?;
-                s.wait_next(inboxes[rank].signal(0)?, 1)
-            })
-        };
-        let (first, second) = (meet(0)?, meet(1)?);
-        let frees = || {
-            node.simulator()
-                .map(|simulator| simulator.calls_to("cuMemFreeHost"))
-        };
-        let before = frees();
+fn a_free_does_not_wait_for_a_replay_that_waits_for_another_gpu_of_the_process() {
+    beside(strict().implicit_sync(true), |node, [a, b], other| {
+        let (stream, sender, spare) = (a.stream()?, b.stream()?, b.alloc_pinned::<u8>(1)?);
+        let inbox = Endpoint::<u8>::new(&a, 0)?;
+        let peer = inbox.connect(&b)?;
+        stream.set_deadline(patient());
+        let graph = other.capture(&stream, GLOBAL, |s| s.wait_next(inbox.signal(0)?, 1))?;
+        let frees = node.count_calls_to("cuMemFreeHost");
 
-        first.replay(&streams[0])?;
+        graph.replay(&stream)?;
         spare.close()?;
-        second.replay(&streams[1])?;
-        streams.iter().try_for_each(|stream| stream.synchronize())?;
-        assert_eq!(frees(), before);
+        sender.signal(peer.signal(0)?)?;
+        stream.synchronize()?;
+        frees.assert(0);
 
-        // With one graph left, the spare buffer goes, and so does the other graph's witness.
-        drop(second);
-        streams[1].synchronize()?;
-        assert_eq!(frees(), before.map(|frees| frees + 2));
+        // The spare buffer goes after the graph, and so does the graph's witness.
+        drop(graph);
+        stream.synchronize()?;
+        frees.assert(2);
         Ok(())
     });
 }

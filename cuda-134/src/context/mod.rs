@@ -61,6 +61,7 @@ impl Device {
         self.cached(Slot::DeviceState, || {
             let primary = Context::primary(self)?;
             let kernels = Kernels::load(self, &primary)?;
+            self.driver().reaper().peer_waits.add_gpu();
             Ok(DeviceState {
                 ordinal: self.ordinal(),
                 records: RecordPool::new(&primary, &kernels),

@@ -6,9 +6,9 @@
 //! can go on. So such a free starts only when no wait is queued in the process. And a wait is queued
 //! only when no such free is under way, which is soon, since that free has no wait ahead of it.
 //!
-//! Another library replays its graphs unseen. With one GPU, a free only waits for a replay that has
-//! been launched, and other processes end that. With several, one thread's replay may wait for a thread
-//! that is in a free. So no such free starts while graphs that wait live on two GPUs or more.
+//! Another library replays its graphs unseen. In a process with one GPU, a free waits only for a
+//! replay that other processes end. With several, one thread's replay may wait for a thread that is in
+//! a free. So there, no such free starts while a graph of that kind lives.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
@@ -26,8 +26,10 @@ pub(crate) struct PeerWaits {
 struct State {
     /// Each stream that has queued a wait, by its key, with the number of its last one.
     streams: BTreeMap<usize, (Weak<dyn QueuedWork>, u64)>,
-    /// Other libraries' graphs that wait for a peer, by their GPU. Some may be gone.
-    foreign_graphs: BTreeMap<usize, Vec<Weak<()>>>,
+    /// Other libraries' graphs that wait for a peer, of which some may be gone.
+    foreign_graphs: Vec<Weak<()>>,
+    /// How many GPUs the process uses.
+    gpus: usize,
     /// The waits that are being queued now.
     queuing: usize,
     /// The frees that are under way. This and `queuing` are never both above 0.
@@ -59,10 +61,14 @@ impl PeerWaits {
         }
     }
 
-    /// Notes that another library's graph waits for a peer on `gpu`. The caller has a [`WaitPermit`].
-    pub(crate) fn add_foreign_graph(&self, gpu: usize, life: &Weak<()>) {
-        let mut state = lock(&self.state);
-        let graphs = state.foreign_graphs.entry(gpu).or_default();
+    /// Comes with a GPU's first use.
+    pub(crate) fn add_gpu(&self) {
+        lock(&self.state).gpus += 1;
+    }
+
+    /// Notes that another library's graph waits for a peer. The caller has a [`WaitPermit`].
+    pub(crate) fn add_foreign_graph(&self, life: &Weak<()>) {
+        let graphs = &mut lock(&self.state).foreign_graphs;
         if !graphs.last().is_some_and(|last| last.ptr_eq(life)) {
             graphs.retain(|other| other.strong_count() != 0 && !other.ptr_eq(life));
             graphs.push(Weak::clone(life));
@@ -73,7 +79,7 @@ impl PeerWaits {
     pub(crate) fn permit_free(&self) -> Option<FreePermit<'_>> {
         loop {
             let mut state = lock(&self.state);
-            if state.queuing != 0 || state.gpus_with_foreign_graphs() > 1 {
+            if state.queuing != 0 || state.may_wait_unseen() {
                 return None;
             }
             let Some((&key, (stream, number))) = state.streams.first_key_value() else {
@@ -99,10 +105,13 @@ impl PeerWaits {
 }
 
 impl State {
-    fn gpus_with_foreign_graphs(&self) -> usize {
-        let any_lives =
-            |graphs: &&Vec<Weak<()>>| graphs.iter().any(|life| life.strong_count() != 0);
-        self.foreign_graphs.values().filter(any_lives).count()
+    /// Whether another library's replay may be waiting for one of this process's threads.
+    fn may_wait_unseen(&self) -> bool {
+        self.gpus > 1
+            && self
+                .foreign_graphs
+                .iter()
+                .any(|life| life.strong_count() != 0)
     }
 }
 

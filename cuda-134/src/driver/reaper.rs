@@ -4,8 +4,9 @@
 //!
 //! 1. **Parked**, with each stream that has yet to finish its last use of it, and each live graph.
 //! 2. **Held back**, if freeing it may synchronise the GPU: until a call that may block finds that no
-//!    kernel is waiting for a peer. Or **postponed**, if freeing it may disturb a capture: until any
-//!    call finds that capture ended.
+//!    kernel is waiting for a peer. Or **postponed**, if freeing it may queue work on a stream that
+//!    another library has: until a call on that GPU finds no such stream capturing. A call on another
+//!    GPU is likely another thread's, and the capture could begin just after it has looked.
 //! 3. Freed.
 //!
 //! No thread of the library frees anything, so the calls that wait, poll or allocate move resources on.
@@ -16,7 +17,9 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{GraphKey, Graphs, PeerWaits, Resource, lock};
+use cuda_sys_134::CUdevice;
+
+use super::{GraphKey, Graphs, PeerWaits, Resource, Supply, lock};
 use crate::error::Result;
 
 /// How many streams one call asks the driver about, beside its own.
@@ -77,7 +80,8 @@ pub(super) struct Pending {
     /// The key from which the next streams to be polled are taken, so that each has its turn.
     next_key: usize,
     pub(super) held_back: Vec<Box<dyn Resource>>,
-    postponed: Vec<Box<dyn Resource>>,
+    /// By their GPU.
+    postponed: BTreeMap<CUdevice, Vec<Box<dyn Resource>>>,
 }
 
 /// A stream with something parked. This keeps the stream itself alive too.
@@ -150,7 +154,12 @@ impl Reaper {
         resource: Box<dyn Resource>,
         free: impl FnOnce(Box<dyn Resource>) -> R,
     ) -> Option<R> {
-        let resource = self.unless_postponed(resource)?;
+        if let Some(gpu) = resource.shared_gpu()
+            && resource.may_disturb_capture()
+        {
+            self.postpone(gpu, resource);
+            return None;
+        }
         if !resource.may_synchronize() {
             return Some(free(resource));
         }
@@ -161,15 +170,25 @@ impl Reaper {
         None
     }
 
-    /// Gives back a resource that no work uses, unless it has to wait for the end of a capture.
-    fn unless_postponed(&self, resource: Box<dyn Resource>) -> Option<Box<dyn Resource>> {
-        if !resource.may_disturb_capture() {
-            return Some(resource);
-        }
+    fn postpone(&self, gpu: CUdevice, resource: Box<dyn Resource>) {
         let mut pending = lock(&self.pending);
-        pending.postponed.push(resource);
+        pending.postponed.entry(gpu).or_default().push(resource);
         self.has_pending.store(true, Ordering::Relaxed);
-        None
+    }
+
+    /// Frees what has been postponed on `gpu`, unless it is still in the way of a capture. It gives the
+    /// bytes of that GPU's memory that were freed.
+    pub(super) fn free_postponed(&self, gpu: CUdevice) -> usize {
+        let _freeing = self.start_freeing();
+        let postponed = lock(&self.pending).postponed.remove(&gpu);
+        let mut freed = 0;
+        for resource in postponed.into_iter().flatten() {
+            match resource.may_disturb_capture() {
+                true => self.postpone(gpu, resource),
+                false => freed += resource.holds(Supply::DeviceMemory(gpu)),
+            }
+        }
+        freed
     }
 
     fn hold_back(&self, resource: Box<dyn Resource>) {
@@ -178,25 +197,26 @@ impl Reaper {
         self.has_pending.store(true, Ordering::Relaxed);
     }
 
-    /// Frees some of what is no longer in use. Only the driver's frees can make it wait.
-    pub(crate) fn reap(&self) {
-        self.reap_without_blocking(None);
+    /// Frees some of what is no longer in use, for a call on `gpu`. Only the driver's frees can make it wait.
+    pub(crate) fn reap(&self, gpu: Option<CUdevice>) {
+        self.reap_without_blocking(gpu, None);
         self.free_held_back();
     }
 
     /// As [`reap`](Self::reap), and holds back every free that may synchronise. It starts with all
     /// that the stream with the key `first` has finished with.
-    pub(crate) fn reap_without_blocking(&self, first: Option<usize>) {
+    pub(crate) fn reap_without_blocking(&self, gpu: Option<CUdevice>, first: Option<usize>) {
         self.take_from_graphs();
         if !self.has_pending.load(Ordering::Relaxed) {
             return;
         }
-        let postponed = mem::take(&mut lock(&self.pending).postponed);
-        self.free_or_keep(postponed);
         let streams = lock(&self.pending).next_to_poll(first);
         for work in &streams {
             let _ = work.poll();
             self.collect(&**work);
+        }
+        if let Some(gpu) = gpu {
+            self.free_postponed(gpu);
         }
         let pending = lock(&self.pending);
         let is_empty = pending.streams.is_empty()
@@ -221,9 +241,7 @@ impl Reaper {
         {
             let _freeing = self.start_freeing();
             let held_back = mem::take(&mut lock(&self.pending).held_back);
-            for resource in held_back {
-                drop(self.unless_postponed(resource));
-            }
+            drop(held_back);
         }
     }
 
@@ -243,18 +261,13 @@ impl Reaper {
         self.let_go(finished.into_values().flatten());
     }
 
-    /// Frees or keeps each of `resources` that is parked nowhere else.
+    /// Frees, postpones or holds back each of `resources` that is parked nowhere else.
     fn let_go(&self, resources: impl IntoIterator<Item = Parked>) {
-        self.free_or_keep(resources.into_iter().filter_map(Arc::into_inner));
-    }
-
-    /// Frees each of `unused`, unless it has to be postponed or held back.
-    fn free_or_keep(&self, unused: impl IntoIterator<Item = Box<dyn Resource>>) {
-        for resource in unused {
-            if let Some(resource) = self.unless_postponed(resource)
-                && resource.may_synchronize()
-            {
-                self.hold_back(resource);
+        for unused in resources.into_iter().filter_map(Arc::into_inner) {
+            if let Some(gpu) = unused.shared_gpu() {
+                self.postpone(gpu, unused);
+            } else if unused.may_synchronize() {
+                self.hold_back(unused);
             }
         }
     }

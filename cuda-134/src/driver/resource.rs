@@ -16,7 +16,12 @@ pub(crate) trait Resource: Send + Sync + 'static {
     /// Whether the driver may wait for all of the process's queued work before it frees this.
     fn may_synchronize(&self) -> bool;
 
-    /// Whether freeing it now may put work into a graph that is being captured. It may call the driver.
+    /// The GPU, if freeing it may queue work on a stream of that GPU that another library has.
+    fn shared_gpu(&self) -> Option<CUdevice> {
+        None
+    }
+
+    /// Whether such a stream is being captured now. It may call the driver.
     fn may_disturb_capture(&self) -> bool {
         false
     }

@@ -31,7 +31,11 @@ impl Reaper {
                 error.is(Code::OUT_OF_MEMORY) || matches!(error.kind(), ErrorKind::IdInUse { .. })
             })
         };
-        self.reap();
+        let gpu = match supply {
+            Supply::DeviceMemory(gpu) => Some(gpu),
+            _ => None,
+        };
+        self.reap(gpu);
         let mut outcome = make();
         while is_short(&outcome) {
             // Another thread may be freeing some, or moving it among the held back. Whatever is in
@@ -39,7 +43,8 @@ impl Reaper {
             let (streams, before) = lock(&self.pending).holders(supply);
             self.wait_for_others_frees();
             let (_, after) = lock(&self.pending).holders(supply);
-            let total = before.max(after);
+            let freed = gpu.map_or(0, |gpu| self.free_postponed(gpu));
+            let total = before.max(after).saturating_add(freed);
             if !could_suffice(total) {
                 break;
             }

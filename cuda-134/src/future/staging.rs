@@ -49,7 +49,10 @@ pub(super) fn lease(device: &Device, bytes: usize) -> Result<Region> {
     };
     let pool = device.cached(Slot::Staging, || Ok(Pool::default()))?;
     // The blocks of dropped futures come back when their copies are seen to have finished.
-    device.driver().reaper().reap_without_blocking(None);
+    device
+        .driver()
+        .reaper()
+        .reap_without_blocking(Some(device.raw()), None);
     let idle = lock(&pool.0).get_mut(&size).and_then(Vec::pop);
     let block = idle.map_or_else(|| pool.grow(device, size), Ok)?;
     let (address, block) = (block.raw().expose_provenance() as u64, Some(block));

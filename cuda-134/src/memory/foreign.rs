@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys_134::{
-    Api, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUmemorytype, CUpointer_attribute as Attribute,
-    CUstream,
+    Api, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUdevice, CUmemorytype,
+    CUpointer_attribute as Attribute, CUstream,
 };
 
 use super::region::element_alignment;
@@ -38,8 +38,15 @@ impl Resource for Borrowed {
         self.memory == Supply::PinnedMemory
     }
 
+    fn shared_gpu(&self) -> Option<CUdevice> {
+        // The drop of device memory's owner may queue a free on a stream that it shares with us.
+        match self.memory {
+            Supply::DeviceMemory(gpu) if self.streams.any_lives() => Some(gpu),
+            _ => None,
+        }
+    }
+
     fn may_disturb_capture(&self) -> bool {
-        // Its owner's drop may queue a free on the stream that it shares with us.
         self.streams.any_is_capturing()
     }
 
@@ -136,9 +143,9 @@ impl Device {
     }
 
     /// Makes another library's memory an operand. `owner` is dropped when the result is gone and this
-    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream), but not while a
-    /// stream of this GPU that the two libraries share is found to be capturing. Ordering against the
-    /// other library's work is the caller's.
+    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream), but never into a
+    /// capture: while the two libraries share a stream of this GPU, only a call on this GPU drops it, and
+    /// only if no such stream is capturing. Ordering against the other library's work is the caller's.
     ///
     /// # Safety
     ///

@@ -175,7 +175,7 @@ impl Device {
     ///
     /// `code` is a whole image, or text that ends in NUL.
     unsafe fn load(&self, code: *const c_void) -> Result<Module> {
-        self.driver().reaper().reap();
+        self.driver().reaper().reap(Some(self.raw()));
         let primary = &self.state()?.primary;
         let log = JitLog::new();
         let mut raw = ptr::null_mut();

@@ -229,7 +229,10 @@ impl Event {
         if complete {
             self.completed()?;
         } else {
-            self.device.driver().reaper().reap_without_blocking(None);
+            self.device
+                .driver()
+                .reaper()
+                .reap_without_blocking(Some(self.device.raw()), None);
         }
         Ok(complete)
     }
@@ -300,7 +303,7 @@ impl Event {
         self.device
             .driver()
             .reaper()
-            .reap_without_blocking(Some(self.timeline.key));
+            .reap_without_blocking(Some(self.device.raw()), Some(self.timeline.key));
         match self.unchecked.map(|number| self.timeline.verdict(number)) {
             Some(Verdict::Failed) => Err(self.timeline.upstream_error()),
             _ if has_foreign_failure => Err(self.timeline.upstream_error()),

@@ -122,7 +122,7 @@ impl Device {
 
 impl Stream {
     pub(crate) fn new(device: &Device, context: &Arc<Context>, priority: i32) -> Result<Self> {
-        device.driver().reaper().reap();
+        device.driver().reaper().reap(Some(device.raw()));
         let queue = Queue::over(device, context.create_stream(priority)?, None)?;
         queue.set_default_name();
         Ok(Self::over(device, queue))
@@ -196,7 +196,7 @@ impl Stream {
             let _ = self.queue.wait_until(self.queue.checked());
         }
         let reaper = self.device.driver().reaper();
-        reaper.reap_without_blocking(Some(self.queue.key));
+        reaper.reap_without_blocking(Some(self.device.raw()), Some(self.queue.key));
         reaper.free_held_back();
         outcome.and(fenced)
     }
@@ -244,7 +244,8 @@ impl Stream {
     pub fn is_idle(&self) -> Result<bool> {
         self.queue.complete_fences()?;
         let is_idle = self.queue.is_idle()?;
-        (self.device.driver().reaper()).reap_without_blocking(Some(self.queue.key));
+        (self.device.driver().reaper())
+            .reap_without_blocking(Some(self.device.raw()), Some(self.queue.key));
         Ok(is_idle)
     }
 
@@ -263,7 +264,7 @@ impl Stream {
                 match submission.capture() {
                     Some(capture) => {
                         if let Some(graph) = &capture.foreign {
-                            peer_waits.add_foreign_graph(self.device.ordinal(), graph);
+                            peer_waits.add_foreign_graph(graph);
                         }
                         submission.count_replays(capture)?;
                     }

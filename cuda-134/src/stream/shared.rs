@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use super::Queue;
 use super::capture::Answer;
 use super::timeline::Timeline;
 use crate::device::{Device, Slot};
@@ -23,12 +24,22 @@ impl SharedStreams {
         streams.push(Arc::downgrade(stream));
     }
 
+    /// Whether there is one.
+    pub(crate) fn any_lives(&self) -> bool {
+        self.live().next().is_some()
+    }
+
     /// Whether any of them is being captured now. It takes a driver call for each.
     pub(crate) fn any_is_capturing(&self) -> bool {
+        self.live()
+            .any(|queue| matches!(queue.ask(), Ok(Answer::Capturing { .. } | Answer::Blocked)))
+    }
+
+    fn live(&self) -> impl Iterator<Item = Arc<Queue>> {
+        // A copy, since the drop of a stream's last reference may free more.
         let streams = lock(&self.0).clone();
-        (streams
-            .iter()
-            .filter_map(|stream| stream.upgrade()?.queue()))
-        .any(|queue| matches!(queue.ask(), Ok(Answer::Capturing { .. } | Answer::Blocked)))
+        streams
+            .into_iter()
+            .filter_map(|stream| stream.upgrade()?.queue())
     }
 }

@@ -291,7 +291,7 @@ impl Tracked {
         self.settle()?;
         let checked = self.check();
         let (resource, reaper) = (self.resource.take(), self.driver.reaper());
-        reaper.reap();
+        reaper.reap(None);
         checked.and(resource.map_or(Ok(()), |resource| reaper.close(resource)))
     }
 }

@@ -187,7 +187,7 @@ impl Team {
         let (closed, device) = (lock(&self.state.session).close(), self.device().clone());
         drop(self);
         // What was dropped under a graph or under queued work is parked, and this may be the last call.
-        device.driver().reaper().reap();
+        device.driver().reaper().reap(Some(device.raw()));
         closed
     }
 }

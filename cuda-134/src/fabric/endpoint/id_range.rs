@@ -69,7 +69,7 @@ impl Device {
     /// so this reserves them for a moment, during which no other reservation of this crate's is made.
     pub(crate) fn is_short_of_ids(&self, count: u32) -> Result<bool> {
         let state = self.state()?;
-        self.driver().reaper().reap();
+        self.driver().reaper().reap(Some(self.raw()));
         let _turn = self.driver().id_turn();
         match reserve(&state.primary, count) {
             Ok(mut ids) => ids.close().map(|()| false),
