@@ -41,7 +41,11 @@ impl Resource for Borrowed {
     fn shared_gpu(&self) -> Option<CUdevice> {
         // The drop of device memory's owner may queue a free on a stream that it shares with us.
         match self.memory {
-            Supply::DeviceMemory(gpu) if self.streams.any_lives() => Some(gpu),
+            Supply::DeviceMemory(gpu)
+                if self.streams.any_is_held() || self.may_disturb_capture() =>
+            {
+                Some(gpu)
+            }
             _ => None,
         }
     }

@@ -193,11 +193,11 @@ impl Queue {
     }
 
     /// Comes before another library is given the stream's handle.
-    pub(crate) fn share(&self) -> Result<()> {
+    pub(crate) fn share(self: &Arc<Self>) -> Result<()> {
         if !self.is_shared() {
             let _order = lock(self.order());
             if self.context().gate().is_none() {
-                self.captures.shared.add(&self.timeline);
+                self.captures.shared.add(self);
             }
             let failures = self.captures.gpu.foreign.count();
             self.heard.store(failures, Ordering::Relaxed);
