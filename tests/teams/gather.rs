@@ -71,3 +71,20 @@ fn no_code_of_the_element_type_runs_between_the_rounds() {
         team.close()
     });
 }
+
+#[portable]
+fn uneven_values_come_back_by_rank_and_too_many_on_one_are_refused_on_all() {
+    ranks::sharing_gpus(Machine::gb200(), &[0, 1, 0], |rank| {
+        let team = rank.join()?;
+        for lens in [[0, 0, 0], [3, 0, 700], [1, 2, 1]] {
+            let of = |rank: usize| Vec::from_iter((0..lens[rank]).map(|i| (i * 3 + rank) as u16));
+            assert_eq!(team.all_gather_uneven(&of(team.rank()))?, [0, 1, 2].map(of));
+        }
+        // The first is too much only for three ranks, and the second even for one.
+        for len in [6 << 20, usize::MAX] {
+            let own = &[(); usize::MAX][..if team.rank() == 1 { len } else { 0 }];
+            assert_fails!(team.all_gather_uneven(own) => TooLarge { limit: 16 << 20 });
+        }
+        team.close()
+    });
+}

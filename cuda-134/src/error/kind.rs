@@ -509,7 +509,10 @@ pub enum ErrorKind {
     },
 
     /// The ranks called different collectives, or gave different sizes. The team is poisoned.
-    #[error("this rank is at {ours}, and rank {rank} is at {theirs}")]
+    #[error(
+        "this rank is at {ours}, and rank {rank} is at {theirs}; all ranks must make the same calls in \
+         the same order, with equal sizes unless the call is `uneven`"
+    )]
     #[non_exhaustive]
     Mismatch {
         /// This rank's call.

@@ -50,6 +50,31 @@ impl Team {
         }
         Ok(all)
     }
+
+    /// As [`all_gather`](Self::all_gather), where each rank has any number of values. It gives a vector
+    /// for each rank, and is a collective of four rounds.
+    ///
+    /// ```
+    /// # use cuda_134::{Driver, Team, sim::Machine};
+    /// # let devices = Driver::simulated(&Machine::gb200().gpus(3))?.devices()?;
+    /// let all = Team::on_threads(&devices, |team| team.all_gather_uneven(&b"ab"[..team.rank()]))?;
+    /// assert_eq!(all[0], [&b""[..], b"a", b"ab"]);
+    /// # Ok::<(), cuda_134::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `all_gather`, whose limit counts every rank's values as if they were the most.
+    #[doc(alias = "MPI_Allgatherv")]
+    pub fn all_gather_uneven<T: Pod>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
+        let lens = self.all_gather(&[values.len()])?;
+        let longest = lens.iter().copied().max().unwrap_or(0);
+        let mut padded = room_for(longest)?;
+        padded[..values.len()].copy_from_slice(values);
+        let all = self.all_gather(&padded)?;
+        let of_rank = |(rank, len): (usize, usize)| all[rank * longest..][..len].to_vec();
+        Ok(lens.into_iter().enumerate().map(of_rank).collect())
+    }
 }
 
 /// `len` zeroed values, made with none of `T`'s own code.

@@ -133,24 +133,13 @@ fn solve(team: &Team) -> Result<Solution> {
         }
         iterations += CHECK_EVERY;
     }
-    let x = gather(team, stream.download(&x)?)?;
+    let x = team.all_gather_uneven(&stream.download(&x)?)?.concat();
     let transport = window.peer((team.rank() + 1) % team.size())?.transport();
     Ok(Solution {
         x,
         iterations,
         transport,
     })
-}
-
-/// Joins all ranks' bands. `all_gather` wants one length, so the shorter ones travel padded.
-fn gather(team: &Team, mut own: Vec<f64>) -> Result<Vec<f64>> {
-    let longest = ROWS.div_ceil(team.size()) * WIDTH;
-    own.resize(longest, 0.0);
-    let mut grid = Vec::new();
-    for (rank, padded) in team.all_gather(&own)?.chunks(longest).enumerate() {
-        grid.extend(&padded[..band(rank, team.size()).len() * WIDTH]);
-    }
-    Ok(grid)
 }
 
 /// Computes `|b - A x| / |b|` on the CPU, and fails unless it is small.
