@@ -25,8 +25,8 @@ const WORKSPACES: [(&str, &[&str]); 2] = [
     ("cuda-134-mpi/Cargo.toml", &["cuda-134-mpi"]),
 ];
 
-/// The crates that have had no release, and so no file until `record-api` writes one.
-const UNRELEASED: &[&str] = &["cuda-134-collectives"];
+/// The command's library is hidden as a whole. What it has released is kept, and no more is promised.
+const NOT_RECORDED: &str = "cuda-134-cli";
 
 /// One line for each promise that a crate makes to the programs that use it.
 type Listing = BTreeSet<String>;
@@ -37,7 +37,9 @@ pub fn is_compatible() -> Result<String> {
     for (name, current) in listings()? {
         let released = released(name)?;
         kept += released.len();
-        added += current.difference(&released).count();
+        if name != NOT_RECORDED {
+            added += current.difference(&released).count();
+        }
         broken.extend(breaks(name, &released, &current));
     }
     ensure!(
@@ -60,8 +62,10 @@ pub fn record() -> Result<()> {
                 broken.join("\n")
             );
         }
-        write(&path, &current)?;
-        println!("wrote {}", path.display());
+        if name != NOT_RECORDED {
+            write(&path, &current)?;
+            println!("wrote {}", path.display());
+        }
     }
     Ok(())
 }
@@ -77,9 +81,6 @@ fn released_path(name: &str) -> PathBuf {
 
 fn released(name: &str) -> Result<Listing> {
     let path = released_path(name);
-    if UNRELEASED.contains(&name) && !path.exists() {
-        return Ok(Listing::new());
-    }
     let listing: Listing = shell::read(&path)?.lines().map(str::to_owned).collect();
     ensure!(!listing.is_empty(), "{} is empty", path.display());
     Ok(listing)
