@@ -99,6 +99,8 @@ struct World<'a> {
     streams: [Rc<Stream>; 3],
     /// Each with its number in `values`.
     arrays: Vec<(Memory, usize)>,
+    /// The index in `arrays` of the last move's target.
+    latest: usize,
     /// What every array so far holds. After a failure, that of a dropped one is unknown.
     values: Vec<Option<u32>>,
     /// Each with the stream that captured it.
@@ -180,8 +182,12 @@ fn unwinds<T>(call: impl FnOnce() -> Result<T>) -> Result<()> {
 }
 
 impl World<'_> {
+    /// Mostly the array that was written last, so that stale data would travel and be read.
     fn pick(&mut self) -> usize {
-        self.rng.usize(..self.arrays.len())
+        match self.rng.u8(..4) {
+            0 => self.rng.usize(..self.arrays.len()),
+            _ => self.latest,
+        }
     }
 
     fn queue_move(&mut self, stream: &Stream) -> Result<Move> {
@@ -192,6 +198,7 @@ impl World<'_> {
             0 => stream.copy(from.slice(), to.slice()),
             _ => relay(&mut self.rng, stream, &self.gpus[1], from, to),
         }?;
+        self.latest = second;
         Ok((*source, *target))
     }
 
@@ -278,11 +285,15 @@ impl World<'_> {
     }
 
     fn step(&mut self, simulator: &Simulator) -> Result<()> {
+        if self.rng.bool() {
+            let index = self.rng.usize(1..3);
+            self.hand_over(Rc::clone(&self.streams[index]))?;
+        }
         let stream = Rc::clone(&self.streams[0]);
         let graph = self.rng.choice(0..self.graphs.len());
         let download = self.rng.choice(0..self.downloads.len());
-        match (self.rng.u8(..18), graph, download) {
-            (0, ..) => simulator.fail_transfer(self.rng.u64(..4)),
+        match (self.rng.u8(..24), graph, download) {
+            (0 | 16, ..) => simulator.fail_transfer(self.rng.u64(..4)),
             (15, ..) if self.fails_calls => {
                 let function = FAILING[self.rng.usize(..FAILING.len())];
                 simulator.fail_call(function, self.rng.u64(..6), UNKNOWN);
@@ -294,10 +305,7 @@ impl World<'_> {
                 AnyGraph::Theirs(graph) => drop(graph),
             },
             (7, ..) => {
-                let next = match self.rng.usize(..3) {
-                    0 => new_stream(&mut self.rng, &self.gpus[0])?,
-                    index => Rc::clone(&self.streams[index]),
-                };
+                let next = new_stream(&mut self.rng, &self.gpus[0])?;
                 self.hand_over(next)?;
             }
             (8, ..) => {
@@ -331,17 +339,12 @@ impl World<'_> {
         self.streams[0].fill(memory.slice(), value)
     }
 
-    /// Has every stream report its failure, and gives each array a new value.
+    /// Has every stream report its failure. If none has one, it gives each array a new value.
     fn restart(&mut self) -> Result<()> {
         let homes = self.graphs.iter().map(|(_, home, _)| home);
         let streams: Vec<_> = self.streams.iter().chain(homes).collect();
-        // A stream that another library has may report another's failure too.
-        while (streams
-            .iter()
-            .filter(|stream| stream.synchronize().is_err()))
-        .count()
-            != 0
-        {}
+        let waits: Vec<_> = streams.iter().map(|stream| stream.synchronize()).collect();
+        waits.into_iter().collect::<Result<()>>()?;
         self.values.fill(None);
         (0..self.arrays.len()).try_for_each(|index| self.fill(index))
     }
@@ -360,15 +363,17 @@ fn run(seed: u64, fails_calls: bool, tally: &mut Tally) -> Simulator {
             other,
             gpus,
             arrays,
+            latest: 0,
             values: vec![None; 4],
             graphs: Vec::new(),
             downloads: Vec::new(),
             fails_calls,
             tally,
         };
+        let simulator = node.simulator().unwrap();
         world.restart()?;
         for _ in 0..60 {
-            let Err(error) = world.step(node.simulator().unwrap()) else {
+            let Err(error) = world.step(simulator) else {
                 continue;
             };
             use ErrorKind::{Inherited, Transfer, Upstream};
@@ -378,8 +383,13 @@ fn run(seed: u64, fails_calls: bool, tally: &mut Tally) -> Simulator {
             ) || error.code().is_some_and(|code| code.number() == UNKNOWN);
             assert!(is_injected, "with the seed {seed}: {error}");
             world.tally.failures += 1;
-            // Only the few calls that are still to fail can stop it.
-            assert!((0..20).any(|_| world.restart().is_ok()));
+            // Only the few failures that are still to come can stop it, or a broken rule.
+            let has_restarted = (0..20).any(|_| world.restart().is_ok());
+            assert!(
+                has_restarted,
+                "with the seed {seed}: {:?}",
+                simulator.violations()
+            );
         }
         Ok(())
     })
