@@ -24,7 +24,8 @@ use fastrand::Rng;
 
 use crate::foreign_graph::{ForeignGraph, MODES, strict};
 use crate::futures::{block_on, poll_once};
-use crate::other_library::{Other, leaky_beside_another_library};
+use crate::other_library::{Other, beside_another_library_on, leaky_beside_another_library};
+use crate::rig;
 
 const LEN: usize = 16;
 
@@ -418,4 +419,52 @@ fn run_each(seeds: Range<u64>, fails_calls: bool, judge: impl Fn(Simulator)) {
         judge(run(seed, fails_calls, &mut tally));
     }
     assert!(tally.reads > 50 && tally.failures > 10, "{tally:?}");
+}
+
+#[test]
+fn a_batch_that_fails_to_build_is_not_freed_before_its_stream_has_allocated_it() {
+    for skip in 0..2 {
+        rig::pair(strict(), |simulator, a, b| {
+            let (stream, sender, inbox) = (a.stream()?, b.stream()?, Endpoint::<u8>::new(&a, 0)?);
+            let (own, peer, mut batch) = (inbox.connect(&a)?, inbox.connect(&b)?, a.batch());
+            batch.signal(own.signal(1)?)?;
+            stream.as_raw();
+            stream.wait_signal(inbox.signal(0)?, 1)?;
+
+            simulator.fail_call("cuStreamGetCaptureInfo", skip, UNKNOWN);
+            let built = batch.build_on(&stream);
+            assert_fails!(built => Driver { function: "cuStreamGetCaptureInfo" });
+            // This waits for the stream on which buffers are freed.
+            a.alloc_managed::<u8>(1)?;
+            sender.signal(peer.signal(0)?)?;
+            stream.synchronize()
+        });
+    }
+}
+
+#[test]
+fn lent_memory_outlives_the_other_librarys_work_even_if_the_end_of_the_loan_fails() {
+    for as_argument in [false, true] {
+        beside_another_library_on(strict(), |node, [a, _], other| {
+            let (simulator, stream) = (node.simulator().unwrap(), other.lent_stream(&a)?);
+            let (buffer, mut pause) = (a.alloc::<u8>(4)?, None);
+            let mut write = |address| {
+                stream.synchronize().unwrap();
+                pause = Some(simulator.pause());
+                // SAFETY: the memory is lent for work on this stream.
+                unsafe { other.api.cuMemsetD8Async(address, 1, 4, other.stream) }.unwrap();
+                simulator.fail_call("cuStreamGetCaptureInfo", 0, UNKNOWN);
+            };
+            let lent = match as_argument {
+                true => stream.lend_arguments((&buffer,), |raw| write(raw[0][0])),
+                false => stream.lend(&buffer, write),
+            };
+            assert_fails!(lent => Driver { function: "cuStreamGetCaptureInfo" });
+            let frees = simulator.calls_to("cuMemFreeAsync");
+            drop(buffer);
+            assert_eq!(simulator.calls_to("cuMemFreeAsync"), frees);
+            drop(pause);
+            stream.synchronize()
+        });
+    }
 }

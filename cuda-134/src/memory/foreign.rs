@@ -313,7 +313,12 @@ impl Stream {
         impl Lent<'_> {
             fn end(&mut self) -> Result<()> {
                 self.0.take().map_or(Ok(()), |(stream, region)| {
-                    stream.touch(region, Region::after_writes)
+                    let keep = |_: &_| {
+                        stream
+                            .queue()
+                            .keep_for_queued_work([region.tracked.written()])
+                    };
+                    stream.touch(region, Region::after_writes).inspect_err(keep)
                 })
             }
         }

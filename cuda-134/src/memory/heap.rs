@@ -15,7 +15,7 @@ use super::{Kind, Region};
 use crate::device::{Device, Slot};
 use crate::driver::{Kept, QueuedWork};
 use crate::error::{Code, ErrorKind, Result};
-use crate::stream::{Operand, Queue, Unreplayable};
+use crate::stream::{Operand, Queue};
 
 /// About this much freed memory is kept, so that short-lived buffers need no new mappings.
 pub(super) const KEPT_BYTES: usize = 64 << 20;
@@ -112,19 +112,11 @@ impl Heap {
             Contents::Zeros => &self.queue,
             Contents::WrittenOn(queue) => queue,
         };
-        let pooled = self.with_room(device, bytes, || pool.allocate(bytes, queue))?;
-        let region = Region::new(device, pooled.address, Kind::Device, pooled);
-        match contents {
-            Contents::Zeros => {
-                // It is freed on the stream that zeroes it, so a drop or a close need not wait.
-                self.zero(&region, 0..bytes, None)?;
-                region.tracked.first_use_follows(&self.queue)?;
-            }
-            // The allocation counts as a use, so that no free overtakes it.
-            Contents::WrittenOn(queue) => {
-                let used = [region.tracked.read()];
-                queue.enqueue_eager(&Unreplayable::HOST_COPY, used, |_| Ok(()))?;
-            }
+        let region = self.with_room(device, bytes, || pool.allocate(device, bytes, queue))?;
+        if let Contents::Zeros = contents {
+            // It is freed on the stream that zeroes it, so a drop or a close need not wait.
+            self.zero(&region, 0..bytes, None)?;
+            region.tracked.first_use_follows(&self.queue)?;
         }
         Ok(region)
     }

@@ -9,6 +9,7 @@ use cuda_sys_134::{
 
 use super::heap::KEPT_BYTES;
 use super::mapping::location;
+use super::{Kind, Region};
 use crate::context::{Context, OwnedHandle};
 use crate::device::Device;
 use crate::driver::{QueuedWork, Resource, Supply, lock};
@@ -34,10 +35,10 @@ struct Account {
 }
 
 /// An allocation from a pool.
-pub(super) struct Pooled {
+struct Pooled {
     /// None once it is freed.
     pool: Option<Arc<Pool>>,
-    pub(super) address: u64,
+    address: u64,
     bytes: usize,
 }
 
@@ -71,27 +72,37 @@ impl Pool {
         }))
     }
 
-    /// Queues an allocation of `bytes`, which is not 0, on `queue`. Unless that is the heap's own
-    /// stream, the caller frees the result only after `queue` has run the allocation.
-    pub(super) fn allocate(self: &Arc<Self>, bytes: usize, queue: &Arc<Queue>) -> Result<Pooled> {
-        let mut address = 0;
+    /// Queues an allocation of `bytes`, which is not 0, on `queue`, a stream of `device`.
+    pub(super) fn allocate(
+        self: &Arc<Self>,
+        device: &Device,
+        bytes: usize,
+        queue: &Arc<Queue>,
+    ) -> Result<Region> {
         let allocated = self.update(|live| live.wrapping_add(bytes)).and_then(|()| {
             let _relaxed = self.context().cuda().relaxed()?;
             // Only a copy from the host allocates on a stream that can be captured.
             queue.enqueue_eager(&Unreplayable::HOST_COPY, [], |submission| {
+                let mut address = 0;
                 // SAFETY: the pointer is to a live integer, and the pool is live.
                 submission.call(|cuda, stream| unsafe {
                     cuda.cuMemAllocFromPoolAsync(&mut address, bytes, self.raw.raw(), stream)
-                })
+                })?;
+                let pooled = Pooled {
+                    pool: Some(Arc::clone(self)),
+                    address,
+                    bytes,
+                };
+                let region = Region::new(device, address, Kind::Device, pooled);
+                // A free is on the heap's stream, and must not overtake an allocation on another.
+                if !Arc::ptr_eq(queue, &self.frees) {
+                    region.tracked.note_made_by(submission);
+                }
+                Ok(region)
             })
         });
         // The first error is the one that matters, and the next update mends the threshold.
-        allocated.inspect_err(|_| _ = self.update(|live| live.wrapping_sub(bytes)))?;
-        Ok(Pooled {
-            pool: Some(Arc::clone(self)),
-            address,
-            bytes,
-        })
+        allocated.inspect_err(|_| _ = self.update(|live| live.wrapping_sub(bytes)))
     }
 
     /// Changes the count of live bytes. The driver's release threshold counts live memory too, so it

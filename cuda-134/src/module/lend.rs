@@ -4,7 +4,7 @@ use super::{Arguments, Lowered};
 use crate::context::Builtin;
 use crate::error::{ErrorKind, Operation, Result};
 use crate::profiling::mark;
-use crate::stream::{StatusView, Stream, Submission};
+use crate::stream::{Operand, StatusView, Stream, Submission};
 
 /// The bytes of one kernel parameter, from [`Stream::lend_arguments`], and then zeros.
 ///
@@ -135,10 +135,15 @@ impl Loan<'_> {
                 false => Ok(()),
             }
         })
+        .inspect_err(|_| self.stream.queue().keep_for_queued_work(self.operands()))
+    }
+
+    fn operands(&self) -> impl Iterator<Item = Operand<'_>> {
+        self.arguments.iter().flat_map(Lowered::operands)
     }
 
     fn enqueue(&self, calls: impl FnOnce(&Submission<'_>) -> Result<()>) -> Result<()> {
-        let operands = self.arguments.iter().flat_map(Lowered::operands);
+        let operands = self.operands();
         let calls = |submission: &Submission<'_>| {
             submission.mark_unrepeatable();
             calls(submission)

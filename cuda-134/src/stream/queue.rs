@@ -266,6 +266,15 @@ impl Queue {
         Some(self.submit(None, operands, calls))
     }
 
+    /// Keeps `operands` for work that another library has queued on the stream, when the operation that
+    /// was to follow that work has failed. It asks the driver nothing: in a capture, the graph holds
+    /// them since the operation before that work.
+    #[cold]
+    pub(crate) fn keep_for_queued_work<'a>(&self, operands: impl IntoIterator<Item = Operand<'a>>) {
+        let _order = lock(self.order());
+        let _ = self.submit(None, operands, |_| Ok(()));
+    }
+
     /// The caller holds the stream's lock.
     #[inline(always)]
     fn submit<'a, R>(

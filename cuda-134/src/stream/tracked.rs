@@ -121,6 +121,13 @@ impl Tracked {
         }
     }
 
+    /// Counts the operation that has just made the resource as its first use. That operation is not
+    /// captured, and nothing else has seen the resource.
+    pub(crate) fn note_made_by(&self, submission: &Submission<'_>) {
+        let noted = self.read().note(submission.queue, submission.number);
+        noted.expect("a new resource has no view, and nothing to wait for");
+    }
+
     /// Makes each stream, when it first uses this, wait for the work that `queue` has now. It is
     /// called once, before any other stream can see the resource.
     pub(crate) fn first_use_follows(&self, queue: &Queue) -> Result<()> {
