@@ -271,3 +271,42 @@ fn an_owner_is_not_dropped_by_a_call_on_another_gpu() {
         Ok(())
     });
 }
+
+#[portable]
+fn any_call_drops_an_owner_once_no_stream_is_shared() {
+    beside(strict(), |node, [a, b], other| {
+        let (stream, owner) = (other.lent_stream(&a)?, Arc::new(()));
+        // SAFETY: the other library's 64 bytes outlive the test.
+        let data = unsafe { a.borrow_buffer::<u8>(other.memory, 64, owner.clone()) }?;
+        let pause = node.pause();
+        stream.fill(data, 1)?;
+        drop((stream, pause));
+        // SAFETY: the stream is live.
+        unsafe { other.api.cuStreamSynchronize(other.stream) }?;
+        b.alloc::<u8>(1)?;
+        assert_eq!(Arc::strong_count(&owner), 1);
+        Ok(())
+    });
+}
+
+#[portable]
+fn a_call_asks_once_for_all_the_owners_that_a_capture_has_kept() {
+    beside(strict(), |node, [a, _], other| {
+        let (_shared, private, owner) = (other.lent_stream(&a)?, a.stream()?, Arc::new(()));
+        let poll = || {
+            let questions = node.count_calls_to("cuStreamGetCaptureInfo");
+            private.poll().map(|_| questions.assert(1))
+        };
+        in_global_capture(other, || {
+            for _ in 0..8 {
+                // SAFETY: the other library's 64 bytes outlive the test.
+                unsafe { a.borrow_buffer::<u8>(other.memory, 64, owner.clone()) }?;
+            }
+            poll()
+        })?;
+        assert_eq!(Arc::strong_count(&owner), 9);
+        poll()?;
+        assert_eq!(Arc::strong_count(&owner), 1);
+        Ok(())
+    });
+}

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use cuda_134::{Endpoint, LaunchConfig, Partition, StreamStatus, Sum, Team, Threads};
+use cuda_134::sim::Machine;
+use cuda_134::{
+    Device, Endpoint, LaunchConfig, Multicast, Partition, Result, StreamStatus, Sum, Team, Threads,
+};
+use cuda_sys_134::CUresult;
+use harness::portable::Node;
 use harness::{mentions, patient};
 
 use crate::foreign_graph::{GLOBAL, MODES, strict, while_capturing};
+use crate::futures::block_on;
 use crate::header::kernel;
 use crate::other_library::beside_another_library_on as beside;
 
@@ -215,5 +221,76 @@ fn a_free_does_not_wait_for_a_replay_that_waits_for_another_gpu_of_the_process()
         stream.synchronize()?;
         frees.assert(2);
         Ok(())
+    });
+}
+
+/// Runs `serve` as a server with a thread for each GPU would: beside a graph that waits for a peer, for
+/// whose sake every free that may synchronise is held back.
+fn beside_a_waiting_graph(machine: Machine, serve: impl FnOnce(&Node, [Device; 2]) -> Result<()>) {
+    beside(machine, |node, [a, b], other| {
+        let (stream, inbox) = (a.stream()?, Endpoint::<u8>::new(&a, 0)?);
+        let graph = other.capture(&stream, GLOBAL, |s| s.wait_next(inbox.signal(0)?, 1))?;
+        b.stream()?;
+        serve(node, [a, b])?;
+        drop(graph);
+        stream.synchronize()
+    });
+}
+
+/// The host may be out of memory, and the process killed, long before the driver refuses to pin more.
+#[portable]
+fn pinned_buffers_that_are_held_back_are_used_again() {
+    beside_a_waiting_graph(strict(), |node, [a, b]| {
+        let (stream, data) = (a.stream()?, a.stream()?.upload(&[7_u8; 8192])?);
+        let request = |len| {
+            let pinned = a.alloc_pinned::<u8>(len)?;
+            assert_eq!(*pinned.read()?, vec![0; len]);
+            stream.copy(data.slice(..len)?, &pinned)?;
+            pinned.close()
+        };
+        request(8192)?;
+        let allocations = node.count_calls_to("cuMemHostAlloc");
+        for len in [8192, 5000, 8000, 8192] {
+            request(len)?;
+        }
+        allocations.assert(0);
+
+        // It is too small for the first, too large for the second, and another GPU's for the third.
+        for (device, len) in [(&a, 8193), (&a, 1000), (&b, 8192)] {
+            let allocations = node.count_calls_to("cuMemHostAlloc");
+            device.alloc_pinned::<u8>(len)?;
+            allocations.assert(1);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_download_that_finds_no_pinned_memory_frees_what_is_held_back_or_idle() {
+    beside_a_waiting_graph(strict(), |node, [a, _]| {
+        let (stream, data) = (a.stream()?, a.alloc::<u8>(8192)?);
+        block_on(stream.download_async(data.slice(..1)?)?)?;
+        a.alloc_pinned::<u8>(8192)?.close()?;
+        let frees = node.count_calls_to("cuMemFreeHost");
+        for _ in 0..2 {
+            let code = CUresult::CUDA_ERROR_OUT_OF_MEMORY.0;
+            (node.simulator().unwrap()).fail_call("cuMemHostAlloc", 0, code);
+        }
+        assert_eq!(block_on(stream.download_async(&data)?)?, [0; 8192]);
+        frees.assert(2);
+        Ok(())
+    });
+}
+
+#[test]
+fn ids_and_multicast_endpoints_that_are_held_back_are_freed_when_they_run_out() {
+    beside_a_waiting_graph(strict().endpoint_ids(6).multicast_groups(1), |_, gpus| {
+        let team = Team::new(&gpus[0], Threads::group(1).remove(0))?;
+        for _ in 0..8 {
+            Endpoint::<u8>::new(&gpus[1], 1)?.close()?;
+            drop(Multicast::<u8>::new(&gpus, 1)?);
+            team.window::<u8>(1)?.close()?;
+        }
+        team.close()
     });
 }

@@ -106,12 +106,10 @@ impl PeerWaits {
 
 impl State {
     /// Whether another library's replay may be waiting for one of this process's threads.
-    fn may_wait_unseen(&self) -> bool {
-        self.gpus > 1
-            && self
-                .foreign_graphs
-                .iter()
-                .any(|life| life.strong_count() != 0)
+    fn may_wait_unseen(&mut self) -> bool {
+        let graphs = &mut self.foreign_graphs;
+        while graphs.pop_if(|life| life.strong_count() == 0).is_some() {}
+        self.gpus > 1 && !graphs.is_empty()
     }
 }
 

@@ -7,11 +7,12 @@
 //!    kernel is waiting for a peer. Or **postponed**, if freeing it may queue work on a stream that
 //!    another library has: until a call on that GPU finds no such stream capturing. A call on another
 //!    GPU is likely another thread's, and the capture could begin just after it has looked.
-//! 3. Freed.
+//! 3. Freed. Pinned memory that is held back may be used again instead.
 //!
 //! No thread of the library frees anything, so the calls that wait, poll or allocate move resources on.
 //! Each looks at a few streams only, so its cost does not grow with what is parked.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -157,7 +158,7 @@ impl Reaper {
         if let Some(gpu) = resource.shared_gpu()
             && resource.may_disturb_capture()
         {
-            self.postpone(gpu, resource);
+            self.postpone(gpu, vec![resource]);
             return None;
         }
         if !resource.may_synchronize() {
@@ -170,9 +171,12 @@ impl Reaper {
         None
     }
 
-    fn postpone(&self, gpu: CUdevice, resource: Box<dyn Resource>) {
+    fn postpone(&self, gpu: CUdevice, resources: Vec<Box<dyn Resource>>) {
         let mut pending = lock(&self.pending);
-        pending.postponed.entry(gpu).or_default().push(resource);
+        match pending.postponed.get_mut(&gpu) {
+            Some(earlier) => earlier.extend(resources),
+            None => _ = pending.postponed.insert(gpu, resources),
+        }
         self.has_pending.store(true, Ordering::Relaxed);
     }
 
@@ -181,14 +185,27 @@ impl Reaper {
     pub(super) fn free_postponed(&self, gpu: CUdevice) -> usize {
         let _freeing = self.start_freeing();
         let postponed = lock(&self.pending).postponed.remove(&gpu);
-        let mut freed = 0;
-        for resource in postponed.into_iter().flatten() {
-            match resource.may_disturb_capture() {
-                true => self.postpone(gpu, resource),
-                false => freed += resource.holds(Supply::DeviceMemory(gpu)),
-            }
+        let postponed = postponed.unwrap_or_default();
+        if postponed
+            .first()
+            .is_some_and(|any| any.may_disturb_capture())
+        {
+            self.postpone(gpu, postponed);
+            return 0;
         }
-        freed
+        (postponed.into_iter())
+            .map(|resource| resource.holds(Supply::DeviceMemory(gpu)))
+            .fold(0, usize::saturating_add)
+    }
+
+    /// Takes a held-back resource that `fits`, to be used again and not freed. No work uses it.
+    /// `fits` runs under the reaper's lock.
+    pub(crate) fn reuse<R: Resource>(&self, fits: impl Fn(&R) -> bool) -> Option<R> {
+        let held_back = &mut lock(&self.pending).held_back;
+        let fits = |resource: &dyn Any| resource.downcast_ref().is_some_and(&fits);
+        let index = held_back.iter().rposition(|resource| fits(&**resource))?;
+        let resource: Box<dyn Any> = held_back.remove(index);
+        resource.downcast().ok().map(|resource| *resource)
     }
 
     fn hold_back(&self, resource: Box<dyn Resource>) {
@@ -265,7 +282,7 @@ impl Reaper {
     fn let_go(&self, resources: impl IntoIterator<Item = Parked>) {
         for unused in resources.into_iter().filter_map(Arc::into_inner) {
             if let Some(gpu) = unused.shared_gpu() {
-                self.postpone(gpu, unused);
+                self.postpone(gpu, vec![unused]);
             } else if unused.may_synchronize() {
                 self.hold_back(unused);
             }

@@ -1,5 +1,7 @@
 //! What the driver gives out and queued work can use: memory, endpoints and modules.
 
+use std::any::Any;
+
 use cuda_sys_134::CUdevice;
 
 use crate::error::Result;
@@ -9,7 +11,7 @@ use crate::error::Result;
 ///
 /// It must not hold a `Device` or a `Driver`. The driver's reaper may come to hold it, and that would
 /// be a cycle.
-pub(crate) trait Resource: Send + Sync + 'static {
+pub(crate) trait Resource: Any + Send + Sync {
     /// Frees it as its drop would, and says what went wrong.
     fn close(&mut self) -> Result<()>;
 
@@ -21,7 +23,8 @@ pub(crate) trait Resource: Send + Sync + 'static {
         None
     }
 
-    /// Whether such a stream is being captured now. It may call the driver.
+    /// Whether such a stream is being captured now, which is the same for all of that GPU's resources.
+    /// It may call the driver.
     fn may_disturb_capture(&self) -> bool {
         false
     }

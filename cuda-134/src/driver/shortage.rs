@@ -42,8 +42,13 @@ impl Reaper {
             // neither list is free by the next try.
             let (streams, before) = lock(&self.pending).holders(supply);
             self.wait_for_others_frees();
+            let freed = gpu.map_or(0, |gpu| {
+                let freed = self.free_postponed(gpu);
+                // Another thread may have got to them first.
+                self.wait_for_others_frees();
+                freed
+            });
             let (_, after) = lock(&self.pending).holders(supply);
-            let freed = gpu.map_or(0, |gpu| self.free_postponed(gpu));
             let total = before.max(after).saturating_add(freed);
             if !could_suffice(total) {
                 break;

@@ -12,8 +12,8 @@ use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 
 use crate::context::OwnedHandle;
 use crate::device::{Device, Slot};
-use crate::driver::{Kept, lock};
-use crate::error::{Code, Error, ErrorKind, Result};
+use crate::driver::{Kept, Supply, lock};
+use crate::error::{Code, ErrorKind, Result};
 use crate::memory::{Kind, Region};
 
 const SMALLEST: usize = 4096;
@@ -64,21 +64,32 @@ impl Pool {
     fn grow(&self, device: &Device, bytes: usize) -> Result<Block> {
         let of_size = |(size, blocks): (&usize, &Vec<Block>)| size * blocks.len();
         let idle: usize = lock(&self.0).iter().map(of_size).sum();
+        let reaper = device.driver().reaper();
         if idle > LARGE
-            && let Some(_permit) = device.driver().reaper().peer_waits.permit_free()
+            && let Some(_permit) = reaper.peer_waits.permit_free()
         {
-            let blocks = mem::take(&mut *lock(&self.0));
-            drop(blocks);
+            self.empty();
         }
         let (primary, mut host) = (&device.state()?.primary, ptr::null_mut());
         let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the pointer is to a live local.
-        let allocated = unsafe { primary.enter()?.cuMemHostAlloc(&mut host, bytes, flags) };
-        allocated.map_err(|error| match Error::from(error) {
-            error if error.is(Code::OUT_OF_MEMORY) => ErrorKind::OutOfHostMemory { bytes }.into(),
-            error => error,
+        let pin = || Ok(unsafe { primary.enter()?.cuMemHostAlloc(&mut host, bytes, flags) }?);
+        let gather = || {
+            self.empty();
+            Ok(())
+        };
+        let pinned = reaper.with_room(Supply::PinnedMemory, |_| true, gather, pin);
+        pinned.map_err(|error| match error.is(Code::OUT_OF_MEMORY) {
+            true => ErrorKind::OutOfHostMemory { bytes }.into(),
+            false => error,
         })?;
         // SAFETY: it is freed from the pool, which it enters only after its last use.
         Ok(unsafe { OwnedHandle::new(primary, host, Api::cuMemFreeHost) })
+    }
+
+    /// Frees the idle blocks, outside the lock.
+    fn empty(&self) {
+        let blocks = mem::take(&mut *lock(&self.0));
+        drop(blocks);
     }
 }

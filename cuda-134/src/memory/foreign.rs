@@ -147,9 +147,12 @@ impl Device {
     }
 
     /// Makes another library's memory an operand. `owner` is dropped when the result is gone and this
-    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream), but never into a
-    /// capture: while the two libraries share a stream of this GPU, only a call on this GPU drops it, and
-    /// only if no such stream is capturing. Ordering against the other library's work is the caller's.
+    /// crate's work on it has finished, as for [`borrow_stream`](Self::borrow_stream). Ordering against the
+    /// other library's work is the caller's.
+    ///
+    /// The owner's drop may queue a free, which must not go into a graph. So while the two libraries share
+    /// a stream of this GPU, it happens only when no such stream is capturing: in the result's own drop or
+    /// `close`, or else in a later wait, poll or allocation of device memory on this GPU.
     ///
     /// # Safety
     ///
@@ -192,7 +195,7 @@ impl Device {
     }
 
     /// Makes another library's page-locked host memory a [`Pinned`] buffer. `owner` is dropped as for
-    /// [`borrow_buffer`](Self::borrow_buffer), but never while a kernel is waiting for a peer, so its
+    /// [`borrow_stream`](Self::borrow_stream), but not while a kernel may be waiting for a peer, so its
     /// drop may call `cuMemFreeHost`.
     ///
     /// # Safety

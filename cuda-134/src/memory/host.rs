@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::sync::Arc;
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
@@ -10,9 +11,9 @@ use cuda_sys_134::{Api, CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUm
 use super::plain::PAGE_BYTES;
 use super::view::{View, ViewMut};
 use super::{DeviceSlice, Kind, Local, Region, sealed, size_of_elements};
-use crate::context::OwnedHandle;
+use crate::context::{Context, OwnedHandle};
 use crate::device::Device;
-use crate::driver::{Resource, Supply};
+use crate::driver::{Kept, Resource, Supply};
 use crate::error::{Code, ErrorKind, Result};
 
 /// An array of unified memory, whose pages move between the host and the GPUs as they are used.
@@ -41,7 +42,8 @@ pub struct Managed<T: Pod> {
 ///
 /// It is an operand on the streams of every GPU of its driver. The CPU reaches it through a guard,
 /// from [`read`](Self::read) or [`write`](Self::write). The driver may synchronise the GPU when it
-/// frees one, so that is put off while a kernel is waiting for a peer.
+/// frees one, so that is put off while a kernel may be waiting for a peer. Meanwhile its memory can
+/// serve a new one of about its size.
 ///
 /// ```
 /// # use cuda_134::{Driver, sim::Machine};
@@ -60,19 +62,50 @@ pub struct Pinned<T: Pod> {
 
 /// The memory of a managed or pinned buffer.
 struct Allocation {
-    /// None for an empty buffer.
-    memory: Option<OwnedHandle<u64>>,
+    memory: OwnedHandle<u64>,
     supply: Supply,
     bytes: usize,
 }
 
+impl Allocation {
+    /// New pinned memory, with any contents. `primary` is current.
+    fn pinned(cuda: &Api, primary: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let mut host = ptr::null_mut();
+        // With unified addressing, which every 64-bit GPU has, this is its address on GPUs too.
+        let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the pointer is to a live local, and `Tracked` frees after the last use.
+        let memory = unsafe {
+            cuda.cuMemHostAlloc(&mut host, bytes, flags)?;
+            OwnedHandle::new(primary, host.expose_provenance() as u64, |cuda, address| {
+                cuda.cuMemFreeHost(ptr::with_exposed_provenance_mut(address as usize))
+            })
+        };
+        Ok(Self {
+            memory,
+            supply: Supply::PinnedMemory,
+            bytes,
+        })
+    }
+
+    /// Whether it can stand in for such memory, and waste no more than half of itself.
+    fn can_pin(&self, primary: &Arc<Context>, bytes: usize) -> bool {
+        self.supply == Supply::PinnedMemory
+            && Arc::ptr_eq(self.memory.context(), primary)
+            && (self.bytes / 2..=self.bytes).contains(&bytes)
+    }
+
+    fn start(&self) -> u64 {
+        self.memory.raw()
+    }
+}
+
 impl Resource for Allocation {
     fn close(&mut self) -> Result<()> {
-        self.memory.as_mut().map_or(Ok(()), OwnedHandle::close)
+        self.memory.close()
     }
 
     fn may_synchronize(&self) -> bool {
-        self.memory.is_some()
+        true
     }
 
     fn holds(&self, supply: Supply) -> usize {
@@ -97,12 +130,17 @@ impl Device {
                 let mut address = 0;
                 let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
                 // SAFETY: the pointer is to a live integer, and `Tracked` frees after the last use.
-                unsafe {
+                let memory = unsafe {
                     primary
                         .enter()?
                         .cuMemAllocManaged(&mut address, size, flags)?;
-                    Ok(OwnedHandle::new(primary, address, Api::cuMemFree))
-                }
+                    OwnedHandle::new(primary, address, Api::cuMemFree)
+                };
+                Ok(Allocation {
+                    memory,
+                    supply: primary.memory(),
+                    bytes,
+                })
             })
         })?;
         heap.prepare(&region, 0..bytes)?;
@@ -118,23 +156,18 @@ impl Device {
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
         let bytes = size_of_elements::<T>("a pinned buffer", len)?;
         let primary = &self.state()?.primary;
-        let pin = |size| {
-            let mut host = ptr::null_mut();
-            // With unified addressing, which every 64-bit GPU has, this is its address on GPUs too.
-            let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
-            // SAFETY: the pointer is to a live local, the driver gives `size` bytes that are ours
-            // to write, and `Tracked` frees after the last use.
-            unsafe {
-                primary.enter()?.cuMemHostAlloc(&mut host, size, flags)?;
-                host.cast::<u8>().write_bytes(0, size);
-                Ok(OwnedHandle::new(
-                    primary,
-                    host.expose_provenance() as u64,
-                    |cuda, address| {
-                        cuda.cuMemFreeHost(ptr::with_exposed_provenance_mut(address as usize))
-                    },
-                ))
-            }
+        let reaper = self.driver().reaper();
+        let pin = |size: usize| {
+            let cuda = primary.enter()?;
+            // Frees may be held back for good, and the host runs out of memory with no error.
+            let allocation = match reaper.reuse(|old: &Allocation| old.can_pin(primary, size)) {
+                Some(old) => old,
+                None => Allocation::pinned(&cuda, primary, size)?,
+            };
+            let host = ptr::with_exposed_provenance_mut::<u8>(allocation.start() as usize);
+            // SAFETY: it has at least `size` bytes, which no work uses.
+            unsafe { host.write_bytes(0, size) };
+            Ok(allocation)
         };
         let region = allocate(
             self,
@@ -142,7 +175,7 @@ impl Device {
             bytes,
             align_of::<T>().max(256),
             |size| {
-                let pinned = (self.driver().reaper()).with_any(Supply::PinnedMemory, || pin(size));
+                let pinned = reaper.with_any(Supply::PinnedMemory, || pin(size));
                 pinned.map_err(|error| match error.is(Code::OUT_OF_MEMORY) {
                     true => ErrorKind::OutOfHostMemory { bytes }.into(),
                     false => error,
@@ -170,23 +203,14 @@ fn allocate(
     kind: Kind,
     bytes: usize,
     alignment: usize,
-    make: impl FnOnce(usize) -> Result<OwnedHandle<u64>>,
+    make: impl FnOnce(usize) -> Result<Allocation>,
 ) -> Result<Region> {
-    let supply = match kind {
-        Kind::Pinned => Supply::PinnedMemory,
-        Kind::Managed | Kind::Device | Kind::Bound => device.state()?.primary.memory(),
-    };
-    let memory = (bytes != 0)
-        .then(|| make(bytes.next_multiple_of(alignment) + alignment))
-        .transpose()?;
-    // An empty buffer still needs an address that a slice may have.
-    let start = memory.as_ref().map_or(1, OwnedHandle::raw);
-    let address = start.next_multiple_of(alignment as u64);
-    let allocation = Allocation {
-        memory,
-        supply,
-        bytes,
-    };
+    if bytes == 0 {
+        // An empty buffer still needs an address that a slice may have.
+        return Ok(Region::new(device, alignment as u64, kind, Kept(())));
+    }
+    let allocation = make(bytes.next_multiple_of(alignment) + alignment)?;
+    let address = allocation.start().next_multiple_of(alignment as u64);
     Ok(Region::new(device, address, kind, allocation))
 }
 
