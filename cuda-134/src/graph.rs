@@ -54,7 +54,9 @@
 //! graph's kernels work again, and waits only for the work of the stream that gives it.
 //!
 //! This crate does not see such a replay start. So while one waits for a peer, a view of memory that
-//! its stream used earlier may wait with it, and so may a free of pinned, managed or mapped memory.
+//! its stream used earlier may wait with it. In a process with one GPU, so may a free of pinned, managed
+//! or mapped memory. With several GPUs, such frees are put off until the graph is gone: make endpoints,
+//! windows, modules and managed buffers once, and keep them.
 
 use std::fmt;
 use std::ptr;

@@ -1,6 +1,7 @@
 //! Working beside another CUDA library, such as cudarc or a framework that is built on it.
 //!
-//! Both use the GPU's primary context, so they can share streams and memory.
+//! Both use the GPU's primary context, so they can share streams and memory. The
+//! [guide](crate::guide#beside-cudarc) has a program. Only this crate's waits report a failure of its work.
 //!
 //! | To | Use |
 //! |---|---|

@@ -57,9 +57,9 @@ pub const DEVICE_HEADERS: &[(&str, &str)] = &[
 
 /// A kernel's `source` with the device header in front, as one text that needs no include path.
 ///
-/// It is for a wrapper of NVRTC that takes no headers, such as cudarc's. The source may include
-/// `<cuda_134/device.cuh>` or leave that out, and the compiler's messages keep its line numbers.
-/// Name the target, since NVRTC's default is too old.
+/// It suits a build script, or a wrapper of NVRTC that takes no headers, such as cudarc's. The source
+/// may include `<cuda_134/device.cuh>` or leave that out, and the compiler's messages keep its line
+/// numbers. Name the target, since NVRTC's default is too old.
 ///
 /// ```
 /// let text = cuda_134::device_header::prepend(
