@@ -17,6 +17,7 @@ mod own_memory;
 mod packing;
 #[cfg(target_os = "linux")]
 mod placement;
+mod released_header;
 mod remnants;
 mod scoped;
 #[cfg(target_os = "linux")]
