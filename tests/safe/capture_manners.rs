@@ -252,7 +252,7 @@ fn an_owner_is_not_dropped_while_a_shared_stream_is_being_captured() {
 }
 
 /// Such a call is likely another thread's, and this one could begin a capture at any moment.
-#[portable]
+#[portable(Gpus(2))]
 fn an_owner_is_not_dropped_by_a_call_on_another_gpu() {
     beside(strict(), |node, [a, b], other| {
         let (stream, owner) = (other.lent_stream(&a)?, Arc::new(()));

@@ -207,7 +207,7 @@ fn earlier_work_can_be_read_while_a_collective_waits_for_a_late_rank() {
 }
 
 /// A solver with one halo buffer relies on this.
-#[portable]
+#[portable(Gpus(2))]
 fn no_collective_finishes_before_every_ranks_earlier_work() {
     type Call = fn(&Collectives, &Stream, [&DeviceBuffer<u32>; 4]) -> Result<()>;
     const CALLS: [Call; 5] = [
