@@ -200,7 +200,7 @@ fn a_stream_can_be_borrowed_in_mid_capture_with_a_used_status_record() {
 }
 
 /// With a thread for each GPU, a rank may be in a `close` while another has replayed, and waits for it.
-#[portable]
+#[portable(Gpus(2))]
 fn a_free_does_not_wait_for_a_replay_that_waits_for_another_gpu_of_the_process() {
     beside(strict().implicit_sync(true), |node, [a, b], other| {
         let (stream, sender, spare) = (a.stream()?, b.stream()?, b.alloc_pinned::<u8>(1)?);
@@ -238,7 +238,7 @@ fn beside_a_waiting_graph(machine: Machine, serve: impl FnOnce(&Node, [Device; 2
 }
 
 /// The host may be out of memory, and the process killed, long before the driver refuses to pin more.
-#[portable]
+#[portable(Gpus(2))]
 fn pinned_buffers_that_are_held_back_are_used_again() {
     beside_a_waiting_graph(strict(), |node, [a, b]| {
         let (stream, data) = (a.stream()?, a.stream()?.upload(&[7_u8; 8192])?);
