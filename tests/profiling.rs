@@ -3,7 +3,6 @@
 //!
 //! NVTX looks for a profiler once in a process. So each test runs its program in a child.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::process::Command;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use cuda_134::{
 };
 use cuda_134_collectives::Collectives;
 use harness::simulated::{on, pair};
-use harness::{assert_fails, ranks};
+use harness::{allocations, assert_fails, ranks};
 
 const INJECTION: &str = "NVTX_INJECTION64_PATH";
 const PROFILER: &str = concat!(env!("OUT_DIR"), "/profiler/libprofiler.so");
@@ -364,29 +363,8 @@ fn new_streams_are_named_and_borrowed_ones_are_not() {
     assert_eq!([handles[1], handles[5]], [trace.calls("handle")[0]; 2]);
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-/// The system's allocator, with a count for each thread.
-struct Counting;
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes each call on to `System`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+static ALLOCATOR: allocations::Counting = allocations::Counting;
 
 /// A label that counts how often it is formatted.
 #[derive(Default)]
@@ -405,11 +383,11 @@ fn assert_cost(profiler: Option<&str>, expected: (usize, bool)) {
         pair(gb200(), |_, a, b| {
             let (stream, data, label) = (a.stream()?, a.alloc::<u8>(0)?, Counted::default());
             let peer = Endpoint::new(&b, 0)?.connect(&a)?;
-            let before = ALLOCATIONS.get();
+            let before = allocations::count();
             stream.set_name(&label);
             // An empty put does not reach the simulator, which allocates.
             profiling::range(&label, || stream.put(&data, &peer))?;
-            assert_eq!((label.0.get(), ALLOCATIONS.get() > before), expected);
+            assert_eq!((label.0.get(), allocations::count() > before), expected);
             Ok(())
         });
     });

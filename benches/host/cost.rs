@@ -3,8 +3,6 @@
 mod futures;
 mod rig;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +11,7 @@ use std::{env, thread};
 use cuda_134::layout::{Pages, Rows};
 use cuda_134::{Endpoint, Sum, Team, Threads, Transport};
 use cuda_134_collectives::Collectives;
+use harness::allocations;
 use rig::{NullDriver, Result, Rig, SEVERAL, TRANSFERS, WAITS};
 
 /// Each but the first is queued on a stream that is not known to be idle.
@@ -53,28 +52,8 @@ const STRIDED: [(&str, rig::Operation); 3] = [
     }),
 ];
 
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work. The trait's other methods come through `alloc`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: likewise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: allocations::Counting = allocations::Counting;
 
 fn main() -> Result<()> {
     // SAFETY: this is the only thread.
@@ -102,9 +81,9 @@ fn count(
     const TIMES: u32 = 1000;
     // A stream's first use of an operand is noted on the heap.
     operation()?;
-    let before = [(null.calls)(), ALLOCATIONS.get()];
+    let before = [(null.calls)(), allocations::count()];
     (0..TIMES).try_for_each(|_| operation())?;
-    let after = [(null.calls)(), ALLOCATIONS.get()];
+    let after = [(null.calls)(), allocations::count()];
     let [calls, allocations] = [0, 1].map(|i| (after[i] - before[i]) as f64 / f64::from(TIMES));
     println!("{calls} {allocations} {name}");
     Ok(())
@@ -179,7 +158,13 @@ fn crowds(null: &NullDriver) -> Result<()> {
         )?;
         println!("threads {} {kind}", threads?);
         for (what, is_calls) in [("driver calls", true), ("heap allocations", false)] {
-            let meter = move || if is_calls { calls() } else { ALLOCATIONS.get() };
+            let meter = move || {
+                if is_calls {
+                    calls()
+                } else {
+                    allocations::count()
+                }
+            };
             let [few, many] = futures::CROWDS.map(|count| {
                 let total = futures::crowd((null, &rig), kind, count, meter, || {});
                 total.map(|total| total as f64 / count as f64)

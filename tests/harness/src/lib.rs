@@ -5,10 +5,12 @@
 //! |---|---|
 //! | [`simulated`], [`portable`](mod@portable), [`ranks`] | give a test its GPUs |
 //! | `errors` | [`assert_fails!`], the assertion on an error's kind and fields |
+//! | [`allocations`] | counts a thread's allocations |
 //! | `settings`, `hardware`, `need` | where the tests run, what the node has, and what a test needs |
 //! | `registry`, `runner` | the declared tests, and the command line |
 //! | `supervisor`, `worker` | on the real driver: the process that reports, and the one that runs tests |
 
+pub mod allocations;
 mod errors;
 mod hardware;
 mod need;
