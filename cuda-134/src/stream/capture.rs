@@ -33,10 +33,7 @@ pub(crate) struct Capture {
     /// The driver's id of the capture.
     pub(super) id: u64,
     pub(crate) key: GraphKey,
-    /// The thread that runs `Stream::capture`. There is none if another library captures.
-    thread: Option<ThreadId>,
-    /// If another library captures, what lives as long as its graph does.
-    pub(super) foreign: Option<Weak<()>>,
+    pub(super) captor: Captor,
     /// The home's timeline. The graph keeps the home itself.
     pub(super) timeline: Arc<Timeline>,
     /// The operation number that its kernels are given: the home's next when the capture began.
@@ -47,6 +44,14 @@ pub(crate) struct Capture {
     pub(super) waits: AtomicBool,
     /// Whether it would do harm if it were repeated.
     pub(super) is_unrepeatable: AtomicBool,
+}
+
+/// Who makes a capture.
+pub(super) enum Captor {
+    /// `Stream::capture`, on this thread.
+    Ours(ThreadId),
+    /// Another library. The reference can be upgraded for as long as its graph lives.
+    Foreign(Weak<()>),
 }
 
 /// One stream's part in a capture.
@@ -133,14 +138,16 @@ impl CaptureState {
 
 impl Capture {
     pub(super) fn is_ours(&self) -> bool {
-        self.thread.is_some()
+        matches!(self.captor, Captor::Ours(_))
     }
 
     /// Refuses work from any thread but the one in `Stream::capture`: it would silently not run.
     pub(super) fn check_thread(&self) -> Result<()> {
-        match self.thread.is_none_or(|id| id == thread::current().id()) {
-            true => Ok(()),
-            false => Err(Unreplayable::OTHER_THREAD.into()),
+        match self.captor {
+            Captor::Ours(id) if id != thread::current().id() => {
+                Err(Unreplayable::OTHER_THREAD.into())
+            }
+            Captor::Ours(_) | Captor::Foreign(_) => Ok(()),
         }
     }
 }
@@ -238,13 +245,12 @@ impl Queue {
         &self,
         by_id: &mut HashMap<u64, Weak<Capture>>,
         (id, key): (u64, GraphKey),
-        foreign: Option<Weak<()>>,
+        captor: Captor,
     ) -> Arc<Capture> {
         let capture = Arc::new(Capture {
             id,
             key,
-            thread: foreign.is_none().then(|| thread::current().id()),
-            foreign,
+            captor,
             timeline: Arc::clone(&self.timeline),
             number: self.submitted() + 1,
             last_replay: AtomicU64::new(0),
@@ -289,7 +295,7 @@ impl Queue {
         if !(self.captures.has_foreign_graphs).swap(true, Ordering::Relaxed) {
             self.captures.gpu.foreign.add_home(&self.timeline);
         }
-        Ok(self.host(by_id, (id, key), Some(life)))
+        Ok(self.host(by_id, (id, key), Captor::Foreign(life)))
     }
 
     /// Starts a capture of this crate's own. [`end_capture`](Self::end_capture) must follow.
@@ -312,7 +318,8 @@ impl Queue {
                 }
             };
             let gpu = &self.captures.gpu;
-            let capture = self.host(&mut lock(&gpu.by_id), (id, gpu.graphs.begin()), None);
+            let captor = Captor::Ours(thread::current().id());
+            let capture = self.host(&mut lock(&gpu.by_id), (id, gpu.graphs.begin()), captor);
             let member = self.join(Arc::clone(&capture));
             // The stream may owe a release whenever the graph is replayed, so the graph makes one.
             if !self.is_shared() && self.state.kernels.has(Builtin::Release) {

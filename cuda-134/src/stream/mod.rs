@@ -263,7 +263,7 @@ impl Stream {
             .enqueue_or_refuse(unreplayable, operands, |submission| {
                 match submission.capture() {
                     Some(capture) => {
-                        if let Some(graph) = &capture.foreign {
+                        if let capture::Captor::Foreign(graph) = &capture.captor {
                             peer_waits.add_foreign_graph(graph);
                         }
                         submission.count_replays(capture)?;
