@@ -218,7 +218,7 @@ pub enum ErrorKind {
     DependentCopies {
         /// The index of one copy.
         first: usize,
-        /// That of the other. It is the same only for a multicast copy that overlaps its own source.
+        /// That of the other, which is later in the list.
         second: usize,
     },
 

@@ -105,9 +105,9 @@ impl Device {
     /// is gone and that work has finished: inside any call of this crate's, on any thread. So its drop
     /// must not wait for the GPU, or call a team.
     ///
-    /// **Wait through the result.** Only its [`synchronize`](Stream::synchronize), `poll` and `download`
-    /// report a failure of this crate's work. After the other library's wait, a late peer shows as nothing
-    /// but wrong data. The [guide](crate::guide#beside-cudarc) has a program.
+    /// **Wait through the result.** Only this crate's waits, such as [`Stream::synchronize`], report a
+    /// failure of its work. After the other library's wait, a late peer shows as nothing but wrong
+    /// data. The [guide](crate::guide#beside-cudarc) has a program.
     ///
     /// Each default handle (null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`) gives this GPU's
     /// legacy stream, which cannot be captured. The driver orders that with every thread's per-thread

@@ -64,7 +64,7 @@ impl Team {
     ///
     /// # Errors
     ///
-    /// As for `all_gather`, whose limit counts every rank's values as if they were the most.
+    /// As for `all_gather`. Each rank's values are padded to the longest, and the limit counts the padding.
     #[doc(alias = "MPI_Allgatherv")]
     pub fn all_gather_uneven<T: Pod>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
         let lens = self.all_gather(&[values.len()])?;
